@@ -1,0 +1,1 @@
+"""Reinforcement-learning models for trial-by-trial choices."""
