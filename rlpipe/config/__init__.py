@@ -1,0 +1,31 @@
+"""The config: its keys, and reading it with errors that name the line. Imports nothing heavy."""
+
+from rlpipe.config.data import Columns, Data, Join
+from rlpipe.config.fields import Count, Label, Number, Section
+from rlpipe.config.load import load_config
+from rlpipe.config.models import Fit, ModelConfig, ParameterConfig, Truth
+from rlpipe.config.problems import validated
+from rlpipe.config.study import STAGES, Config, Recovery, Simulate, Stage, Task, json_schema
+
+__all__ = [
+    "STAGES",
+    "Columns",
+    "Config",
+    "Count",
+    "Data",
+    "Fit",
+    "Join",
+    "Label",
+    "ModelConfig",
+    "Number",
+    "ParameterConfig",
+    "Recovery",
+    "Section",
+    "Simulate",
+    "Stage",
+    "Task",
+    "Truth",
+    "json_schema",
+    "load_config",
+    "validated",
+]

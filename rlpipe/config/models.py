@@ -1,0 +1,119 @@
+"""The `models` and `fit` sections."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from rlpipe.config.data import Columns
+from rlpipe.config.fields import Correlation, Number, Options, Section, Spread, Text, also_in_schema, describe
+
+
+class Fit(Section):
+    """How to estimate."""
+
+    method: Literal["hierarchical"] = "hierarchical"
+    """The estimator."""
+    integration: Literal["auto", "laplace", "quadrature", "importance"] = "auto"
+    """How subject effects are integrated out."""
+    intervals: Literal["auto", "wald", "profile"] = "auto"
+    """How confidence intervals are found."""
+
+
+class ParameterConfig(Section):
+    """One parameter. A formula, a number or another parameter's name may stand for the whole mapping."""
+
+    formula: Text | None = None
+    """A regression formula on the link scale, such as `~ condition + (1 | subject)`."""
+    value: Number | None = None
+    """Fixes the parameter, on the natural scale."""
+    tie: Text | None = None
+    """Another parameter, which this one equals."""
+    link: Literal["identity", "log", "logit", "probit"] | None = None
+    """The link function. Default: the family's."""
+    bounds: tuple[Number, Number] | None = None
+    """Lower and upper bounds on the natural scale. They rescale the link."""
+    start: Number | None = None
+    """Where the search starts, on the natural scale."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        if isinstance(value, Mapping | ParameterConfig):
+            return value
+        if isinstance(value, int | float):
+            return {"value": value}
+        if isinstance(value, str) and value.lstrip().startswith("~"):
+            return {"formula": value}
+        if isinstance(value, str) and value.strip().isidentifier():
+            return {"tie": value}
+        raise ValueError(
+            f"cannot use {describe(value)}{' (YAML reads a bare ~ as that)' if value is None else ''}. "
+            "Write a formula that starts with ~, such as `~ 1`, a number, or another parameter's name."
+        )
+
+    @field_validator("formula")
+    @classmethod
+    def _starts_with_tilde(cls, formula: str | None) -> str | None:
+        if formula is not None and not formula.startswith("~"):
+            raise ValueError(f"cannot use {describe(formula)}. Start the formula with ~.")
+        return formula
+
+    @field_validator("bounds")
+    @classmethod
+    def _ascending(cls, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+        if bounds and bounds[0] >= bounds[1]:
+            raise ValueError(f"{bounds[0]:g} is not below {bounds[1]:g}. Write [lower, upper].")
+        return bounds
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        given = [name for name in ("formula", "value", "tie") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} exclude each other. Keep one.")
+        return self
+
+
+class Truth(Section):
+    """What recovery generates one parameter from. A bare number is a value with no spread."""
+
+    value: Number | None = None
+    """The typical subject's value, on the natural scale."""
+    sd: Spread | None = None
+    """The standard deviation between subjects, on the link scale."""
+    effects: dict[Text, Number] = Field(default_factory=dict)
+    """The coefficient of each term of the formula, on the link scale."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        if isinstance(value, Mapping | Truth):
+            return value
+        if isinstance(value, int | float):
+            return {"value": value, "sd": 0.0}
+        raise ValueError(f"cannot use {describe(value)}. Write a number, or {{value: 0.3, sd: 0.5}}.")
+
+
+class ModelConfig(Section):
+    """One model: a family, and what each of its parameters depends on."""
+
+    family: Text
+    """A built-in family, or `file.py:name`."""
+    options: Options = Field(default_factory=dict)
+    """The family's settings."""
+    columns: Columns = Field(default_factory=Columns)
+    """This model's own roles, which override `data.columns`."""
+    fit: Fit | None = None
+    """Keys that override the top-level `fit` for this model."""
+    parameters: dict[Text, Annotated[ParameterConfig, also_in_schema({"type": ["string", "number"]})]] = (
+        Field(default_factory=dict)
+    )
+    """A formula, fixed value or tie for each parameter. One left out varies by subject."""
+    truth: dict[Text, Annotated[Truth, also_in_schema({"type": "number"})]] = Field(default_factory=dict)
+    """What recovery generates from. Default: the fit, else the family's typical values."""
+    truth_cor: list[tuple[Text, Text, Correlation]] = Field(default_factory=list)
+    """Correlations between subject effects for recovery, each as [parameter, parameter, correlation]."""
+
+    @field_serializer("fit")
+    def _only_overrides(self, fit: Fit | None) -> dict[str, Any] | None:
+        return fit.model_dump(exclude_unset=True) if fit else None

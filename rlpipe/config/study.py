@@ -1,0 +1,142 @@
+"""The config as a whole."""
+
+import glob
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from rlpipe.config.data import Data, is_frame
+from rlpipe.config.fields import Count, Options, Section, Seed, Text
+from rlpipe.config.models import Fit, ModelConfig
+from rlpipe.config.problems import Origin
+from rlpipe.errors import InputError
+
+Stage = Literal["validate", "fit", "simulate", "recovery", "report"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+class Task(Section):
+    """A simulated design that stands in for, or beside, `data`. Other keys are the task's own options."""
+
+    model_config = ConfigDict(json_schema_extra={"additionalProperties": True})
+
+    name: Text
+    """A built-in task."""
+    n_subjects: Count | None = None
+    """The number of subjects."""
+    n_trials: Count | None = None
+    """The number of trials in each session."""
+    n_sessions: Count | None = None
+    """The number of sessions for each subject."""
+    options: Options = Field(default_factory=dict)
+    """The task's own options, which may also be written beside `name`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_options(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or not isinstance(values.get("options") or {}, Mapping):
+            return values
+        known = {key: value for key, value in values.items() if key in cls.model_fields}
+        others = {key: value for key, value in values.items() if key not in known}
+        return known | {"options": {**(known.get("options") or {}), **others}}
+
+
+class Simulate(Section):
+    """Simulation from each model."""
+
+    n_sim: Count = 100
+    """The number of simulated data sets."""
+
+
+class Recovery(Section):
+    """The recovery study."""
+
+    n_rep: Count = 200
+    """The number of whole data sets to simulate and fit."""
+    n_subjects: Count | None = None
+    """The number of subjects in each. Default: as in the data or task."""
+
+
+class Config(Section):
+    """An rlpipe study."""
+
+    data: Data | None = None
+    """The trials to fit."""
+    models: dict[Text, ModelConfig] = Field(min_length=1)
+    """One or more models, by name."""
+    fit: Fit = Field(default_factory=Fit)
+    """How to estimate."""
+    task: Task | None = Field(default=None, validate_default=True)
+    """A simulated design that stands in for, or beside, `data`."""
+    simulate: Simulate = Field(default_factory=Simulate)
+    """Simulation from each model."""
+    recovery: Recovery = Field(default_factory=Recovery)
+    """The recovery study."""
+    stages: list[Stage] | None = Field(default=None, min_length=1)
+    """What `rlpipe run` does. Default: every stage that the data allow."""
+    seed: Seed = 1
+    """The seed of every random draw."""
+    output: Path | None = None
+    """The results folder, relative to the working directory. Default: results/<config name>."""
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @field_validator("task")
+    @classmethod
+    def _data_or_task(cls, task: Task | None, info: ValidationInfo) -> Task | None:
+        # `data` is absent from `info` when it was given but is invalid.
+        if task is None and info.data.get("data", ...) is None:
+            raise ValueError("there are no trials. Add `data` to fit a file, or `task` to simulate one.")
+        return task
+
+    @property
+    def name(self) -> str:
+        return self._origin.file.stem if self._origin.file else "study"
+
+    @property
+    def folder(self) -> Path:
+        """What the paths in the config are relative to."""
+        return self._origin.folder
+
+    def fit_of(self, model_name: str) -> Fit:
+        own = self.models[model_name].fit
+        return self.fit.model_copy(update=own.model_dump(exclude_unset=True) if own else None)
+
+    def locate(self, error: InputError) -> InputError:
+        """The error, with its key turned into a file and line at the start of its message."""
+        return InputError(self._origin.blame(error.key, str(error))) if error.key else error
+
+    def resolved(self) -> dict[str, Any]:
+        """Plain values with the defaults filled in, which mean the same when loaded from any folder."""
+        values = self.model_dump(mode="json", exclude={"data": {"path": True, "join": {"__all__": {"path"}}}})
+        if self.data:
+            values["data"] = {"path": self._anchored(self.data.path)} | values["data"]
+            for entry, join in zip(values["data"]["join"], self.data.join, strict=True):
+                entry["path"] = self._anchored(join.path)
+        for model in values["models"].values():
+            if ".py:" in model["family"]:
+                model["family"] = str(self.folder / os.path.expanduser(model["family"]))
+        return values
+
+    def _anchored(self, source: Any) -> Any:
+        if is_frame(source):
+            return f"<frame of {source.shape[0]} rows>"
+        if isinstance(source, list):
+            return [self._anchored(path) for path in source]
+        path = os.path.expanduser(source)
+        folder = self.folder if os.path.exists(self.folder / path) else glob.escape(str(self.folder))
+        return os.path.join(folder, path)
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Config.model_json_schema()
