@@ -1,0 +1,90 @@
+"""Check a table against what one model needs, and code it."""
+
+from functools import reduce
+from math import prod
+from operator import or_
+from typing import Any
+
+import polars as pl
+
+from rlpipe.config import Columns, Data
+from rlpipe.data import sql
+from rlpipe.data.messages import Problems, places
+from rlpipe.data.needs import Needs
+from rlpipe.data.order import arrange
+from rlpipe.data.payoffs import code_payoffs, why_no_schedule
+from rlpipe.data.responses import code_choices, code_measure, unanswered
+from rlpipe.data.roles import Role, assign, layout_of
+from rlpipe.data.table import Table
+from rlpipe.data.trials import Trials
+from rlpipe.errors import InputError, under
+
+
+def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Trials:
+    """`own` holds the model's own roles; `model` is its name, for error keys."""
+    frame, roles, session = assign(table.frame, data, own, needs, model)
+    problems = Problems()
+    with problems.noted():
+        keys, order = arrange(frame, roles, session)
+    coded, labels = _code(frame, data, roles, needs, problems)
+    problems.raise_any()
+    if not coded["scored"].any():
+        raise InputError(
+            f"no trial is scored: {coded['missed'].sum():,} of {frame.height:,} are missed and the rest "
+            "skipped. Check the response columns, `missing` and `skip`.",
+            ("data",),
+        )
+    no_schedule = why_no_schedule(frame, coded, {name: roles[name] for name in needs.outcomes})
+    if order is not None:
+        frame, coded = frame[order], coded[order]
+    if "trial" in roles and frame[roles["trial"].name].dtype == pl.String:
+        frame = frame.with_columns(keys["trial"].alias(roles["trial"].name))  # so a formula sees numbers
+    columns = {name: role.names if len(role.names) > 1 else role.name for name, role in roles.items()}
+    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule)
+
+
+def _code(
+    frame: pl.DataFrame, data: Data, roles: dict[str, Role], needs: Needs, problems: Problems
+) -> tuple[pl.DataFrame, dict[str, list[Any]]]:
+    """Flags, responses and payoffs in file order. A response that cannot be read counts as missed, so that
+    the other checks still run."""
+    choices, labels = {}, {}
+    for name, n_options in needs.responses.items():
+        given = data.labels_of(name) or layout_of(data, needs).labels.get(name)
+        if n_options is None and not given and needs.paid_by == (name,):
+            n_options = next((n for role in needs.outcomes if (n := len(roles[role].names)) > 1), None)
+        choices[name] = pl.Series(name, [None], pl.Int64).new_from_index(0, frame.height)
+        with problems.noted():
+            choices[name], labels[name] = code_choices(
+                frame, name, roles[name], n_options, given, data.missing
+            )
+    absent = {name: unanswered(frame[roles[name].name], data.missing) for name in needs.measures}
+    missed = reduce(or_, [*(codes.is_null() for codes in choices.values()), *absent.values()])
+    scored = ~missed
+    if data.skip:
+        with problems.noted(), under("data", "skip"):
+            scored &= ~_skipped(frame, data.skip, missed)
+    columns = [missed.alias("missed"), scored.alias("scored"), *choices.values()]
+    for name in needs.measures:
+        with problems.noted():
+            columns.append(code_measure(frame, name, roles[name], absent[name], scored))
+    if needs.outcomes and labels.keys() >= set(needs.paid_by):
+        option = pl.zeros(frame.height, pl.Int64, eager=True)
+        for name in needs.paid_by:
+            option = option * len(labels[name]) + choices[name]
+        option = option.set(missed, None) if missed.any() else option
+        n_paid = prod(len(labels[name]) for name in needs.paid_by)
+        for name in needs.outcomes:
+            with problems.noted():
+                columns += code_payoffs(frame, name, roles[name], option, n_paid, scored)
+    return pl.DataFrame(columns), labels
+
+
+def _skipped(frame: pl.DataFrame, expression: str, missed: pl.Series) -> pl.Series:
+    skip = sql.condition(frame, expression)
+    if (undecided := skip.is_null() & ~missed).any():
+        raise InputError(
+            f"{places(frame, undecided)}: a blank leaves it open whether to skip. Decide, as in "
+            f"COALESCE({expression}, false)."
+        )
+    return skip.fill_null(False)

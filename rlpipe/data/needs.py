@@ -1,0 +1,32 @@
+"""What a family asks of the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Another package's file format for one family."""
+
+    columns: Mapping[str, str | list[str]]
+    """Role to column. A name ending in `*` means every column with that prefix, in file order."""
+    labels: Mapping[str, list[Any]] = field(default_factory=dict)
+    """Response role to its labels, in option order."""
+    derive: Mapping[str, str] = field(default_factory=dict)
+    """Columns to compute first, in SQL."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The roles that a family reads."""
+
+    responses: Mapping[str, int | None]
+    """Categorical response to its number of options; None takes that from the data."""
+    measures: tuple[str, ...] = ()
+    """Positive real responses."""
+    outcomes: tuple[str, ...] = ("reward",)
+    """Payoff roles."""
+    paid_by: tuple[str, ...] = ("choice",)
+    """The responses that pick the payoff column, the first most significant."""
+    layouts: Mapping[str, Layout] = field(default_factory=dict)

@@ -1,0 +1,101 @@
+"""Decide which columns play which role for one model."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from rlpipe.config import Columns, Data
+from rlpipe.data import sql
+from rlpipe.data.messages import Problems, some
+from rlpipe.data.names import Fold, find, matching, squash
+from rlpipe.data.needs import Layout, Needs
+from rlpipe.errors import InputError, Key
+
+OPTIONAL = ("trial", "session", "block", "context", "shown")
+
+
+@dataclass(frozen=True)
+class Role:
+    names: list[str]
+    key: Key
+    """The config entry that chose the columns."""
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+def layout_of(data: Data, needs: Needs) -> Layout:
+    if data.layout and data.layout not in needs.layouts:
+        raise InputError(
+            f"this family has no {data.layout} layout. Remove `layout`, and name the columns in `columns`.",
+            ("data", "layout"),
+        )
+    return needs.layouts[data.layout] if data.layout else Layout({})
+
+
+def assign(
+    frame: pl.DataFrame, data: Data, own: Columns, needs: Needs, model: str
+) -> tuple[pl.DataFrame, dict[str, Role], Role | None]:
+    """The frame with the layout's derived columns, the roles in force, and the session that orders rows.
+
+    That session is the data's own when a model has removed the role to carry values across.
+    """
+    layout, fold = layout_of(data, needs), squash if data.layout == "hbayesdm" else str.casefold
+    shared = _written(data.columns, ("data", "columns"))
+    written = shared | _written(own, ("models", model, "columns"))
+    inherited = {role: Role(_listed(names), ("data", "layout")) for role, names in layout.columns.items()}
+    in_use = {name for role in inherited.keys() - written.keys() for name in inherited[role].names}
+    unused = {name for role in inherited.values() for name in role.names} - in_use
+    try:
+        frame = sql.derived(
+            frame, {name: text for name, text in layout.derive.items() if name not in unused}, fold
+        )
+    except InputError as error:
+        raise InputError(str(error), ("data", "layout")) from None
+    # A package's files often lack columns that it does not read itself.
+    for name in {"trial", "block"} & inherited.keys():
+        if not matching(inherited[name].name, frame.columns, fold):
+            del inherited[name]
+
+    required = ("subject", *needs.responses, *needs.measures, *needs.outcomes)
+    defaults = {role: Role([role], ("data", "columns", role)) for role in required}
+    claims = defaults | inherited | written
+    roles, problems = {}, Problems()
+    for name in dict.fromkeys((*required, *OPTIONAL)):
+        with problems.noted():
+            if name in claims and claims[name].names:
+                roles[name] = _found(name, claims[name], frame.columns, fold)
+            elif name in required:
+                raise InputError(f"this family needs `{name}`. Name its column.", claims[name].key)
+    problems.raise_any()
+    session = roles.get("session") or (inherited | shared).get("session")
+    return (
+        frame,
+        roles,
+        _found("session", session, frame.columns, fold) if session and session.names else None,
+    )
+
+
+def _listed(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _written(columns: Columns, key: Key) -> dict[str, Role]:
+    return {role: Role(_listed(getattr(columns, role)), (*key, role)) for role in columns.model_fields_set}
+
+
+def _found(name: str, role: Role, columns: list[str], layout_fold: Fold) -> Role:
+    from_layout = role.key == ("data", "layout")
+    fold = layout_fold if from_layout else str.casefold
+    found = []
+    for wanted in role.names:
+        prefixed = from_layout and wanted.endswith("*")
+        found += [
+            column for column in columns if prefixed and fold(column).startswith(fold(wanted[:-1]))
+        ] or [find(wanted, columns, role.key, fold, f"Name the right one as `columns.{name}`.")]
+    if len(set(found)) < len(found):
+        raise InputError(
+            f"{some(role.names)} name the same column twice. Give each option its own.", role.key
+        )
+    return Role(found, role.key)

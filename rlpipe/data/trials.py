@@ -1,0 +1,62 @@
+"""Checked trials, ready for one model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from rlpipe.data.cells import NUMBER_REMEDY, as_numbers, numbers
+from rlpipe.data.messages import holding
+from rlpipe.data.names import find
+from rlpipe.errors import InputError, Key
+
+
+@dataclass(frozen=True)
+class Trials:
+    table: pl.DataFrame
+    """The source columns. Every row is here, missed and skipped ones too, in learning order."""
+    coded: pl.DataFrame
+    """The same rows: subject, session, trial, unit, sequence, missed, scored, each response from 0, each
+    measure, each outcome received and, as `reward_0`, `reward_1`..., what each option would pay."""
+    columns: dict[str, str | list[str]]
+    """The columns of `table` that play each role in force."""
+    labels: dict[str, list[Any]]
+    """Each response's labels in option order, in the source column's own type."""
+    no_schedule: str | None
+    """Why these data cannot be simulated, if they cannot."""
+
+    def column(
+        self, name: str, key: Key = (), *, numeric: bool = False, rows: pl.Series | None = None
+    ) -> pl.Series:
+        """A covariate over all rows, which must have a value on `rows` (default: those scored)."""
+        rows = self.coded["scored"] if rows is None else rows
+        subject = str(self.columns["subject"])
+        name = subject if name.casefold() == "subject" else find(name, self.table.columns, key)
+        cells = self.table[name]
+        if numeric or cells.dtype.is_numeric():
+            values = numbers(self.table, name, rows, key, "a covariate")
+            return cells if cells.dtype.is_integer() and not numeric else values
+        if (blank := cells.is_null() & rows).any():
+            raise InputError(
+                f"{holding(self.table, name, blank)}, but the model reads it. {NUMBER_REMEDY}.", key
+            )
+        is_label = name in (subject, self.columns.get("session")) or cells.dtype != pl.String
+        return cells if is_label else self._factor_or_numbers(cells, key, rows)
+
+    def _factor_or_numbers(self, cells: pl.Series, key: Key, rows: pl.Series) -> pl.Series:
+        """A typing slip must not turn a slope into a factor with a level for every number."""
+        values = as_numbers(cells)
+        stray = values.is_null() & cells.is_not_null()
+        # Numbers with a decimal comma, a unit or a typeset minus count as numbers here.
+        numeric = cells.filter(rows).str.contains(
+            r"^[-+\u2212$€£]?[\d.,' \u00a0\u202f]*\d([eE][-+]?\d+)? ?[%€]?$"
+        )
+        if not stray.any() or numeric.sum() * 2 < len(numeric):
+            return cells
+        if not (stray & rows).any():
+            return values
+        raise InputError(
+            f"{holding(self.table, cells.name, stray & rows)}, among cells that look like numbers. "
+            f"{NUMBER_REMEDY}. If it is a factor, derive it as text: 'level ' || \"{cells.name}\".",
+            key,
+        )
