@@ -1,0 +1,51 @@
+"""Compile a kernel for this processor, and run it on several threads."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+
+import torch
+from llvmlite import binding as llvm
+from torch import Tensor
+
+from rlpipe.engine.arithmetic import Value
+from rlpipe.engine.kernel import ARRAYS, COUNTS, optimised
+
+LANES = 8
+TRIALS_PER_THREAD = 20_000  # with fewer, waking the thread costs more than it saves
+SHARES_PER_THREAD = 4  # so that long sequences in one share do not keep the others waiting
+
+
+class CpuKernel:
+    device = "cpu"
+
+    def __init__(self, function: Value, width: int) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2, jit=True
+        )
+        self._code = llvm.create_mcjit_compiler(optimised(function.module, machine), machine)
+        self._code.finalize_object()
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(COUNTS), *[ctypes.c_void_p] * len(ARRAYS))
+        self.work = signature(self._code.get_function_address(function.name))
+        self.width = width
+
+    def launch(self, n_items: int, n_lanes: int, n_slots: int, arrays: list[Tensor], threads: int) -> None:
+        pointers = [array.data_ptr() for array in arrays]
+
+        def run(items: tuple[int, int]) -> None:
+            scratch = torch.empty(n_slots * self.width, dtype=torch.float64)
+            self.work(0, 1, *items, n_lanes, scratch.data_ptr(), *pointers)
+
+        if threads == 1:
+            run((0, n_items))
+        else:
+            n_shares = threads * SHARES_PER_THREAD
+            list(_pool(threads).map(run, pairwise(n_items * k // n_shares for k in range(n_shares + 1))))
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "rlpipe-kernel")

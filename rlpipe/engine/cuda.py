@@ -1,0 +1,64 @@
+"""Compile a kernel to PTX, with one thread for each lane, and launch it on PyTorch's stream."""
+
+import ctypes
+from typing import Any
+
+import torch
+from llvmlite import binding as llvm
+from llvmlite import ir
+from torch import Tensor
+
+from rlpipe.engine.arithmetic import INT, Value
+from rlpipe.engine.kernel import COUNTS, optimised
+
+BLOCK = 128
+SCRATCH_BYTES = 2**31
+
+
+def to_ptx(work: Value) -> str:
+    """PTX whose entry point `launch` takes the arguments of `work`, less the thread's number."""
+    work.linkage = "internal"
+    work.attributes.add("alwaysinline")
+    entry = ir.Function(work.module, ir.FunctionType(ir.VoidType(), work.ftype.args[1:]), "launch")
+    entry.calling_convention = "ptx_kernel"
+    b = ir.IRBuilder(entry.append_basic_block())
+
+    def register(name: str) -> Value:
+        reader = ir.Function(work.module, ir.FunctionType(ir.IntType(32), []), f"llvm.nvvm.read.ptx.sreg.{name}.x")
+        return b.zext(b.call(reader, []), INT)
+
+    b.call(work, [b.add(b.mul(register("ctaid"), register("ntid")), register("tid")), *entry.args])
+    b.ret_void()
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
+    machine = target.create_target_machine(cpu="sm_70", codemodel="small", opt=2)
+    return machine.emit_assembly(optimised(work.module, machine))
+
+
+class CudaKernel:
+    device = "cuda"
+    width = 1
+
+    def __init__(self, function: Value) -> None:
+        torch.zeros(1, device="cuda")  # makes PyTorch's context the current one
+        module = _driver("cuModuleLoadData", to_ptx(function).encode() + b"\0")
+        self._entry = _driver("cuModuleGetFunction", module, b"launch")
+
+    def launch(self, n_items: int, n_lanes: int, n_slots: int, arrays: list[Tensor], threads: int) -> None:
+        n_blocks = max(1, min(-(-n_items // BLOCK), SCRATCH_BYTES // (8 * BLOCK * max(n_slots, 1))))
+        scratch = torch.empty(n_slots * n_blocks * BLOCK, dtype=torch.float64, device="cuda")
+        values = (n_blocks * BLOCK, 0, n_items, n_lanes, *(array.data_ptr() for array in (scratch, *arrays)))
+        types = (ctypes.c_longlong,) * (len(COUNTS) - 1) + (ctypes.c_void_p,) * (1 + len(arrays))
+        stream = torch.cuda.current_stream().cuda_stream
+        _driver("cuLaunchKernel", self._entry, n_blocks, 1, 1, BLOCK, 1, 1, 0, stream, (values, types), 0)
+
+
+def _driver(call: str, *args: Any) -> Any:
+    from cuda.bindings import driver
+
+    status, *results = getattr(driver, call)(*args)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"{call} failed with {status.name}")
+    return results[0] if results else None

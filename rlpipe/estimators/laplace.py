@@ -1,0 +1,62 @@
+"""The Laplace approximation as a rule with one node, and its exact gradient from first derivatives alone."""
+
+import torch
+from torch import Tensor
+
+from rlpipe.estimators.optimise import safe_inverse
+from rlpipe.estimators.subject import Moments, Placement
+from rlpipe.model import Likelihood
+
+MAX_NEWTON_STEPS = 40
+SECOND_DERIVATIVE_STEP = 1e-5
+THIRD_DERIVATIVE_STEP = 2e-3  # in posterior standard deviations
+
+
+def laplace(likelihood: Likelihood, units: Tensor, mean: Tensor, start: Placement) -> tuple[Placement, Moments]:
+    """Each subject's mode, searched from the centre of `start`, and the moments that stand in there."""
+    factor, q = start.factor, start.factor.shape[1]
+    mode = _find_modes(likelihood, units, mean, factor, start.to_effects[:, :, :1].clone())
+    at = _coefficients(mean, factor, mode)
+    loglik, slope, curvature = _expand(likelihood, units, at, q)
+    placement = Placement.of(mean, factor, torch.cat([slope[:, :q] + curvature @ at, curvature], 2))
+
+    # The log determinant's gradient is a sum of third derivatives, along the posterior's own axes.
+    axes = placement.to_coefficients[:, :, 1:]
+    _, around = likelihood(units, at + THIRD_DERIVATIVE_STEP * torch.cat([axes, -axes], 2))
+    bend = (around - slope).sum(2, keepdim=True) / THIRD_DERIVATIVE_STEP**2
+    gradients = torch.cat([slope + bend / 2, -curvature.mT @ axes[:, :q]], 2)
+    points = torch.eye(1 + q, dtype=torch.float64).expand(len(units), -1, -1)
+    return placement, Moments(loglik - mode.square().sum((1, 2)) / 2, points, gradients)
+
+
+def _find_modes(likelihood: Likelihood, units: Tensor, mean: Tensor, factor: Tensor, u: Tensor) -> Tensor:
+    """Newton's method, halving any step that does not climb."""
+    q = factor.shape[1]
+    height, step = torch.full((len(u),), -torch.inf, dtype=torch.float64), torch.zeros_like(u)
+    live = torch.arange(len(u))
+    for _ in range(MAX_NEWTON_STEPS):
+        trial, own = u[live] + step[live], factor[live]
+        loglik, slope, curvature = _expand(likelihood, units[live], _coefficients(mean[live], own, trial), q)
+        new_height = loglik - trial.square().sum((1, 2)) / 2
+        precision = torch.eye(q, dtype=torch.float64) + own.mT @ curvature[:, :, :q] @ own
+        newton = safe_inverse(precision, 0.05) @ (own.mT @ slope[:, :q] - trial)
+        newton /= newton.norm(dim=1, keepdim=True).clamp(min=1)
+        climbed = new_height >= height[live] - 1e-10
+        u[live[climbed]], height[live[climbed]] = trial[climbed], new_height[climbed]
+        step[live] = torch.where(climbed[:, None, None], newton, step[live] / 2)
+        live = live[step[live].abs().amax((1, 2)) > 1e-6]
+        if not len(live):
+            break
+    return u + step
+
+
+def _coefficients(mean: Tensor, factor: Tensor, u: Tensor) -> Tensor:
+    return mean[:, :, None] + torch.nn.functional.pad(factor @ u, (0, 0, 0, mean.shape[1] - u.shape[1]))
+
+
+def _expand(likelihood: Likelihood, units: Tensor, at: Tensor, q: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The log-likelihood, its gradient, and minus the effects' rows of its Hessian."""
+    steps = SECOND_DERIVATIVE_STEP * torch.eye(at.shape[1], q, dtype=torch.float64)
+    loglik, gradient = likelihood(units, torch.cat([at, at + steps, at - steps], 2))
+    here, above, below = gradient.split([1, q, q], 2)
+    return loglik[:, 0], here, ((below - above) / (2 * SECOND_DERIVATIVE_STEP)).mT

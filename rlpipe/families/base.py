@@ -1,0 +1,75 @@
+"""A family is one function for one trial of one learner, and a description of what it reads."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+from torch import Tensor
+
+from rlpipe.config import Section
+from rlpipe.data import Layout, Needs
+from rlpipe.families.parameters import Parameter
+from rlpipe.families.trial import Trial
+
+State = SimpleNamespace
+"""The learner's memory, by name. The function replaces the entries that change."""
+Values = SimpleNamespace
+"""This trial's parameters on their natural scale, the family's options, and `n_options`."""
+
+Initial = Tensor | float | Sequence["Initial"]
+Step = Callable[[State, Values, Trial], None]
+
+
+@dataclass(frozen=True)
+class Table:
+    """State with a row for each value of a data column, such as values for each stimulus.
+
+    The function sees this trial's row alone. If `by` is a role with a column for each slot, as `shown`
+    is, it sees those rows stacked.
+    """
+
+    initial: Initial
+    by: str
+
+
+class Options(Section):
+    """Subclass this to give a family settings."""
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    step: Step
+    parameters: Mapping[str, Parameter]
+    state: Callable[[Values], Mapping[str, Initial | Table]]
+    """The state at the start of a session."""
+    options: type[Options] = Options
+    responses: Mapping[str, int | None] = field(default_factory=lambda: {"choice": None})
+    """The number of options of each response; None takes it from the data."""
+    measures: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ("reward",)
+    paid_by: tuple[str, ...] = ("choice",)
+    """The responses that together pick the payoff column."""
+    sees_unscored: bool = False
+    """Whether the function also runs on missed and skipped trials, instead of closing over them."""
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
+    task: str = "bandit2arm"
+    citation: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.step.__name__
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.step) or ""
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.responses, self.measures, self.outcomes, self.paid_by, self.layouts)
+
+
+def family(**description: Any) -> Callable[[Step], Family]:
+    """Make a `Family` of a function `(state, parameters, trial)`. The keywords are that class's fields."""
+    return lambda step: Family(step, **description)

@@ -1,0 +1,7 @@
+"""A family bound to trials and formulas."""
+
+from rlpipe.model.model import Coded, Likelihood, Model
+from rlpipe.model.predictors import Predictors, Term
+from rlpipe.model.spec import Free, Spec, specify
+
+__all__ = ["Coded", "Free", "Likelihood", "Model", "Predictors", "Spec", "Term", "specify"]

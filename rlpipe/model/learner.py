@@ -1,0 +1,172 @@
+"""A family with its links and predictors, as the flat program that an engine runs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from rlpipe.engine import Lookup, Program
+from rlpipe.families import Family, Link, Options, Table, Trial
+from rlpipe.families.base import Initial
+from rlpipe.families.trial import Read, Source
+from rlpipe.formula import INTERCEPT
+from rlpipe.model.predictors import Term
+
+Task = Literal["likelihood", "trace", "simulate"]
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Everything that decides a kernel's code. Models that agree on it share their kernels."""
+
+    family: Family
+    options: Options
+    parameters: tuple[tuple[str, Link | float | str], ...]
+    coefficients: tuple[Term, ...]
+    sizes: tuple[tuple[str, int], ...]
+    """The number of options of each response."""
+    n_slots: int
+    """The number of columns of the role `shown`."""
+
+
+class Learner:
+    """Runs the family once on zeros to find what it reads and writes; `program` then packs those in vectors."""
+
+    def __init__(self, structure: Structure, task: Task) -> None:
+        self.structure, self.task = structure, task
+        self.columns: list[tuple[Source, str]] = []
+        self._programs: dict[tuple[int, ...], Program] = {}
+
+        def note(source: Source, name: str) -> Tensor:
+            if (source, name) not in self.columns:
+                self.columns.append((source, name))
+            return torch.zeros((), dtype=torch.float64)
+
+        coefficients = torch.zeros(len(structure.coefficients), dtype=torch.float64)
+        with _double_by_default():
+            declared = structure.family.state(self._values(coefficients, note))
+            self.tables = {name: entry.by for name, entry in declared.items() if isinstance(entry, Table)}
+            first = self._first(coefficients, note)
+            state = {name: self._as_seen(name, value) for name, value in first.items()}
+            self._widths = {name: value.numel() for name, value in first.items()}
+            self._shapes = {name: value.shape for name, value in state.items()}
+            self.outputs = list(self._run(state, coefficients, note)[2])
+        self._keys = {name: self.key_names(by) for name, by in self.tables.items()}
+        for key in (key for keys in self._keys.values() for key in keys):
+            note("key", key)
+
+    def key_names(self, by: str) -> list[str]:
+        return [f"{by}_{slot}" for slot in range(self.structure.n_slots)] if by == "shown" else [by]
+
+    def program(self, table_sizes: Mapping[str, int]) -> Program:
+        """`table_sizes` gives the number of rows of the tables by each column."""
+        sizes = tuple(table_sizes[by] for by in self.tables.values())
+        if sizes not in self._programs:
+            lookups = tuple(
+                Lookup(self._widths[name], size, tuple(self.columns.index(("key", key)) for key in keys))
+                for (name, keys), size in zip(self._keys.items(), sizes, strict=True)
+            )
+            n_plain = sum(width for name, width in self._widths.items() if name not in self.tables)
+            counts = len(self.structure.coefficients), len(self.columns), n_plain
+            self._programs[sizes] = Program(self._initial, self._step, *counts, lookups)
+        return self._programs[sizes]
+
+    def _initial(self, coefficients: Tensor, row: Tensor) -> Tensor:
+        with _double_by_default():
+            return _pack(self._first(coefficients, self._reader(row)), row)
+
+    def _step(self, flat: Tensor, coefficients: Tensor, row: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        parts = flat.split([shape.numel() for shape in self._shapes.values()]) if self._shapes else ()
+        state = {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
+        with _double_by_default():
+            after, loglik, outputs = self._run(state, coefficients, self._reader(row))
+        return _pack(after, row), loglik, _pack(outputs, row)
+
+    def _run(
+        self, state: dict[str, Tensor], coefficients: Tensor, read: Read
+    ) -> tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]:
+        family = self.structure.family
+        trial = Trial(
+            read,
+            dict(self.structure.sizes),
+            family.paid_by,
+            simulating=self.task == "simulate",
+            always_scored=not family.sees_unscored,
+        )
+        memory = SimpleNamespace(**{name: value.clone() for name, value in state.items()})
+        family.step(memory, self._values(coefficients, read), trial)
+        after = {name: _tensor(getattr(memory, name), coefficients) for name in state}
+        outputs = {}
+        if self.task == "simulate":
+            outputs = trial.responses | {role: trial.reward(role) for role in family.outcomes}
+        elif self.task == "trace":
+            for name, value in (state | trial.records).items():
+                outputs |= _spread(name, _tensor(value, coefficients))
+        return after, torch.stack(trial.log_probs).sum(), outputs
+
+    def _first(self, coefficients: Tensor, read: Read) -> dict[str, Tensor]:
+        declared = self.structure.family.state(self._values(coefficients, read))
+        plain = {name: entry for name, entry in declared.items() if not isinstance(entry, Table)}
+        rows = {name: entry.initial for name, entry in declared.items() if isinstance(entry, Table)}
+        return {name: _tensor(entry, coefficients) for name, entry in (plain | rows).items()}
+
+    def _as_seen(self, name: str, row: Tensor) -> Tensor:
+        return torch.stack([row] * self.structure.n_slots) if self.tables.get(name) == "shown" else row
+
+    def _values(self, coefficients: Tensor, read: Read) -> SimpleNamespace:
+        structure = self.structure
+        predictors: dict[str, Tensor] = {}
+        for (name, column), coefficient in zip(structure.coefficients, coefficients.unbind(), strict=True):
+            part = coefficient if column == INTERCEPT else coefficient * read("design", column)
+            predictors[name] = predictors[name] + part if name in predictors else part
+        values = {
+            name: form.to_natural(predictors[name]) if isinstance(form, Link) else _tensor(form, coefficients)
+            for name, form in structure.parameters
+            if not isinstance(form, str)
+        }
+        values |= {name: values[form] for name, form in structure.parameters if isinstance(form, str)}
+        return SimpleNamespace(**dict(structure.options) | values, n_options=dict(structure.sizes)["choice"])
+
+    def _reader(self, row: Tensor) -> Read:
+        return lambda source, name: row[self.columns.index((source, name))]
+
+
+learner_for = lru_cache(maxsize=256)(Learner)
+
+
+def _tensor(value: Initial, like: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.to(like.device, torch.float64)
+    if isinstance(value, int | float):
+        return torch.full((), value, dtype=torch.float64, device=like.device)
+    return torch.stack([_tensor(part, like) for part in value])
+
+
+def _pack(values: Mapping[str, Tensor], row: Tensor) -> Tensor:
+    return torch.cat([row[:0], *(value.reshape(-1) for value in values.values())])
+
+
+def _spread(name: str, value: Tensor) -> dict[str, Tensor]:
+    """Trace columns: q becomes q1, q2; q2 becomes q2_1, q2_2; a name that starts with _ is left out."""
+    if name.startswith("_"):
+        return {}
+    if value.ndim == 0:
+        return {name: value}
+    stem = name + "_" * name[-1].isdigit()
+    return {f"{stem}{k}": part for k, part in enumerate(value.reshape(-1).unbind(), 1)}
+
+
+@contextmanager
+def _double_by_default() -> Iterator[None]:
+    """So that torch.tensor([0.7, 0.3]) in a family is not quietly rounded to single precision."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

@@ -1,0 +1,178 @@
+"""A family bound to trials and formulas."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rlpipe.data import Trials
+from rlpipe.draws import uniform
+from rlpipe.engine import Backend, Engine, Sequences, engine_for
+from rlpipe.families.trial import Source
+from rlpipe.model.learner import Learner, Structure, Task, learner_for
+from rlpipe.model.predictors import Array, build_predictors
+from rlpipe.model.spec import Free, Spec
+
+Coded = Mapping[str, Array]
+"""Columns of `Trials.coded` for many data sets that share one design, each [data set, row]."""
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The likelihood of `n_sets` data sets. Subject s of data set d is unit d * n_subjects + s."""
+
+    engine: Engine
+    data: Sequences
+    n_sets: int
+
+    def __call__(self, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+        return self.engine.likelihood(self.data, units, coefficients)
+
+
+class Model:
+    def __init__(self, spec: Spec, trials: Trials, backend: Backend) -> None:
+        self.spec, self.trials, self.backend = spec, trials, backend
+        scored, unit = (trials.coded[name].to_numpy() for name in ("scored", "unit"))
+        self.n_obs = int(scored.sum())
+        seen = (np.bincount(unit, scored) > 0)[unit] if spec.family.sees_unscored else scored
+        self._seen = pl.Series(seen)
+        self.rows = np.flatnonzero(seen)
+        """The rows of the trials that the family runs on, in the order in which it does."""
+
+        # Contexts share no state, so each is a sequence of its own.
+        sequence = trials.coded["sequence"].to_numpy()
+        if "context" in trials.columns:
+            context = self._column(str(trials.columns["context"])).rank("dense").to_numpy().astype(int)
+            split = sequence[self.rows] * (context.max() + 1) + context
+            order = np.argsort(split, kind="stable")
+            self.rows, self._sequence = self.rows[order], split[order]
+        else:
+            self._sequence = sequence[self.rows]
+        self._sequence_starts, subject_starts = _run_starts(self._sequence), _run_starts(unit[self.rows])
+        self._unit_starts = np.searchsorted(self._sequence_starts, subject_starts)
+        self.subjects: list[str] = trials.coded["subject"].gather(self.rows[subject_starts[:-1]]).to_list()
+
+        subject_column = str(trials.columns["subject"])
+        self.predictors = build_predictors(spec.free, self._column, subject_starts, subject_column)
+        self._structure = Structure(
+            spec.family,
+            spec.options,
+            tuple((name, form.link if isinstance(form, Free) else form) for name, form in spec.parameters.items()),
+            self.predictors.coefficients,
+            tuple((role, len(labels)) for role, labels in trials.labels.items()),
+            len(trials.columns.get("shown", ())),
+        )
+
+    def typical(self, name: str) -> float:
+        """A usual value of a parameter for payoffs of this size, on the natural scale."""
+        parameter = self.spec.family.parameters[name]
+        return parameter.typical * self.payoff_scale**parameter.payoff_power
+
+    def typical_sd(self, name: str) -> float:
+        """A usual spread of a free parameter between subjects, on its link scale."""
+        parameter, link = self.spec.family.parameters[name], self.spec.free[name].link
+        in_payoff_units = link.kind == "identity" and parameter.payoff_power
+        return parameter.sd * (self.payoff_scale**parameter.payoff_power if in_payoff_units else 1)
+
+    def typical_predictor(self, name: str) -> float:
+        link, value = self.spec.free[name].link, self.typical(name)
+        return link(value) if link.lower < value < link.upper else 0.0
+
+    @cached_property
+    def payoff_scale(self) -> float:
+        """1 for payoffs of 0 and 1 or of -1 and 1, and otherwise the median size of those that are not 0."""
+        received = [np.abs(self._coded(role)) for role in self.spec.family.outcomes]
+        sizes = np.concatenate([np.zeros(0), *(size[size > 0] for size in received)])
+        return float(np.median(sizes)) if len(sizes) else 1.0
+
+    def likelihood(self, simulated: Coded | None = None) -> Likelihood:
+        """Of the trials themselves, or of simulated data sets on their design."""
+        n_sets = len(simulated["choice"]) if simulated else 1
+        _, engine, data = self._prepare("likelihood", n_sets, simulated or {})
+        return Likelihood(engine, data, n_sets)
+
+    def trace(self, coefficients: Tensor) -> pl.DataFrame:
+        """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
+        learner, engine, data = self._prepare("trace", 1, {})
+        values = self._on_all_rows(engine.outputs(data, coefficients), 1)[0]
+        frame = pl.from_numpy(values, ["loglik", *learner.outputs], orient="row").fill_nan(None)
+        loglik = pl.when(self.trials.coded["scored"]).then("loglik")
+        return frame.select(*learner.outputs, p=loglik.exp(), loglik=loglik)
+
+    def simulate(
+        self, coefficients: Tensor, replicates: Sequence[int], seed: int, schedule: Coded | None = None
+    ) -> Coded:
+        """Responses and received payoffs at coefficients [replicate, subject, coefficient].
+
+        A `schedule` gives each replicate its own payoffs. Trials that the data leave unscored stay so.
+        """
+        unit = self.trials.coded["unit"].to_numpy()
+        keys = np.asarray(replicates)[:, None], unit, np.arange(len(unit)) - _run_starts(unit)[unit]
+        columns = learner_for(self._structure, "simulate").columns
+        draws = {name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"}
+        learner, engine, data = self._prepare("simulate", len(replicates), {**(schedule or {}), **draws})
+        values = self._on_all_rows(engine.outputs(data, coefficients.flatten(0, 1)), len(replicates))
+        values[:, self.trials.coded["missed"].to_numpy()] = math.nan
+        return {name: values[:, :, k] for k, name in enumerate(learner.outputs, 1)}
+
+    def _prepare(self, task: Task, n_sets: int, given: Coded) -> tuple[Learner, Engine, Sequences]:
+        learner = learner_for(self._structure, task)
+        keys, sizes = {}, {}
+        for by in set(learner.tables.values()):
+            codes = self._table_rows(by)
+            keys |= dict(zip(learner.key_names(by), codes, strict=True))
+            sizes[by] = 1 << int(codes.max()).bit_length()  # rounded up, so that data sets share kernels
+
+        rows = np.empty((n_sets, len(self.rows), len(learner.columns)))
+        for k, (source, name) in enumerate(learner.columns):
+            if source in ("coded", "draw") and name in given:
+                rows[:, :, k] = np.nan_to_num(given[name][:, self.rows], nan=-1)
+            else:
+                rows[:, :, k] = keys[name] if source == "key" else self._values(source, name)
+        data = Sequences(
+            torch.from_numpy(rows).flatten(0, 1), _tile(self._sequence_starts, n_sets), _tile(self._unit_starts, n_sets)
+        )
+        engine = engine_for(learner.program(sizes), self.backend, differentiate=task == "likelihood")
+        return learner, engine, data
+
+    def _values(self, source: Source, name: str) -> Array:
+        if source == "design":
+            return self.predictors.columns[name]
+        if source == "data":
+            return self._column(name, numeric=True).cast(pl.Float64).to_numpy()
+        return np.nan_to_num(self._coded(name), nan=-1)  # only on unscored trials, where it is masked
+
+    def _coded(self, name: str) -> Array:
+        return self.trials.coded[name].cast(pl.Float64).to_numpy()[self.rows]
+
+    def _column(self, name: str, numeric: bool = False) -> pl.Series:
+        return self.trials.column(name, numeric=numeric, rows=self._seen).gather(self.rows)
+
+    def _table_rows(self, by: str) -> NDArray[np.int64]:
+        """[key, row]: the labels in a role's columns, or in one column, numbered within each sequence."""
+        names = self.trials.columns.get(by, by)
+        labels = [self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)]
+        stacked = pl.DataFrame({"label": pl.concat(labels), "sequence": np.tile(self._sequence, len(labels))})
+        codes = stacked.select(pl.col("label").rank("dense").over("sequence") - 1).to_series().to_numpy()
+        return codes.astype(np.int64).reshape(len(labels), -1)
+
+    def _on_all_rows(self, outputs: Tensor, n_sets: int) -> Array:
+        values = np.full((n_sets, self.trials.coded.height, outputs.shape[1]), math.nan)
+        values[:, self.rows] = outputs.numpy().reshape(n_sets, len(self.rows), -1)
+        return values
+
+
+def _run_starts(labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where each run of equal labels begins, and then where the last one ends."""
+    return np.concatenate([[0], np.flatnonzero(np.diff(labels)) + 1, [len(labels)]])
+
+
+def _tile(starts: NDArray[np.int64], count: int) -> Tensor:
+    shifted = starts[:-1] + starts[-1] * np.arange(count)[:, None]
+    return torch.from_numpy(np.append(shifted, starts[-1] * count))

@@ -1,0 +1,97 @@
+"""A model as the config describes it, before it meets any data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rlpipe.config import ModelConfig, ParameterConfig, validated
+from rlpipe.errors import InputError, suggest, under
+from rlpipe.families import Family, Link, Options, Parameter, find_family
+from rlpipe.formula import Formula, parse_formula
+
+DEFAULT_FORMULA = "~ 1 + (1 | subject)"
+
+
+@dataclass(frozen=True)
+class Free:
+    formula: Formula
+    link: Link
+    start: float | None = None
+
+
+@dataclass(frozen=True)
+class Spec:
+    family: Family
+    options: Options
+    parameters: Mapping[str, Free | float | str]
+    """Each is estimated, or fixed at a number, or tied to the estimated parameter so named."""
+
+    @property
+    def free(self) -> dict[str, Free]:
+        return {name: form for name, form in self.parameters.items() if isinstance(form, Free)}
+
+
+def specify(config: ModelConfig) -> Spec:
+    with under("family"):
+        family = find_family(config.family)
+    with under("options"):
+        options = validated(family.options, config.options)
+    for section in ("parameters", "truth"):
+        for name in getattr(config, section):
+            check_parameter(name, family, section, name)
+
+    forms = {}
+    for name, parameter in family.parameters.items():
+        with under("parameters", name):
+            forms[name] = _form(parameter, config.parameters.get(name, ParameterConfig()))
+    return Spec(family, options, {name: _follow_ties(name, forms, family) for name in forms})
+
+
+def check_parameter(name: str, family: Family, *key: str | int) -> None:
+    if name not in family.parameters:
+        raise InputError(f"{family.name} has no parameter '{name}'. {suggest(name, family.parameters)}", key)
+
+
+def check_inside(value: float, link: Link, *key: str, closed: bool = False) -> None:
+    if not (link.lower < value < link.upper or (closed and value in (link.lower, link.upper))):
+        raise InputError(f"{value:g} is out of range. Use a value between {link.lower:g} and {link.upper:g}.", key)
+
+
+def _form(parameter: Parameter, config: ParameterConfig) -> Free | float | str:
+    if config.tie is not None:
+        return config.tie
+    link = _link(parameter.link, config)
+    if config.value is not None:
+        check_inside(config.value, link, closed=True)
+        return config.value
+    if config.start is not None:
+        check_inside(config.start, link, "start")
+    return Free(parse_formula(config.formula or DEFAULT_FORMULA), link, config.start)
+
+
+def _link(default: Link, config: ParameterConfig) -> Link:
+    if config.bounds:
+        if config.link in ("identity", "log"):
+            raise InputError(f"the {config.link} link has no upper bound. Use logit or probit.", ("link",))
+        return Link(config.link or "logit", *config.bounds)
+    if config.link in ("logit", "probit") and math.isinf(default.upper):
+        raise InputError(f"the {config.link} link needs a range. Add bounds: [lower, upper].", ("link",))
+    match config.link:
+        case None:
+            return default
+        case "identity":
+            return Link("identity")
+        case "log":
+            return Link("log", default.lower if math.isfinite(default.lower) else 0)
+    return Link(config.link, default.lower, default.upper)
+
+
+def _follow_ties(name: str, forms: Mapping[str, Free | float | str], family: Family) -> Free | float | str:
+    chain = [name]
+    while isinstance(form := forms[chain[-1]], str):
+        check_parameter(form, family, "parameters", chain[-1])
+        if form in chain:
+            ring = " = ".join([*chain, form])
+            raise InputError(f"the ties go round in a ring: {ring}. Give one a formula.", ("parameters", name))
+        chain.append(form)
+    return chain[-1] if len(chain) > 1 and isinstance(form, Free) else form
