@@ -54,9 +54,11 @@ class Origin:
         return next((self.lines[key[:n]] for n in range(len(key), -1, -1) if key[:n] in self.lines), 1)
 
     def _place(self, key: Key) -> str:
+        # An override also answers for the headings that it had to create.
+        absent = [key[:n] for n in range(1, len(key) + 1) if key[:n] not in self.lines]
         for changed in self.overridden:
-            made_by_it = key and changed[: len(key)] == key and key not in self.lines
-            if key[: len(changed)] == changed or made_by_it:
+            created = any(changed[: len(part)] == part for part in (absent if self.file else absent[-1:]))
+            if key[: len(changed)] == changed or created:
                 return "--set"
         return f"{self.file}:{self.line(key)}" if self.file else ""
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from contextlib import suppress
 
 import polars as pl
@@ -43,7 +44,8 @@ def _find_header(lines: list[str], expected: Expected) -> tuple[int, str]:
 
 def _parse_regular(body: str, separator: str, width: int) -> tuple[pl.DataFrame, pl.Series] | None:
     """Cells and each row's line offset, quickly; None for a file that needs `_parse`."""
-    if separator == " " or f'{separator} "' in body:
+    padded_quotes = '"' in body and re.search(f'[\n{separator}] +"', body)
+    if separator == " " or padded_quotes:
         return None
     schema = {f"column_{n}": pl.String for n in range(1, width + 1)}
     with suppress(pl.exceptions.PolarsError):

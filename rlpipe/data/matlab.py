@@ -21,7 +21,14 @@ def read_matlab(raw: bytes, file: str, expected: Expected) -> pl.DataFrame:
         raise InputError(f"{file} is in MATLAB's version 7.3 format, which cannot be read. {_RESAVE}")
     contents = loadmat(io.BytesIO(raw), simplify_cells=True)
     variables = {name: value for name, value in contents.items() if not name.startswith("__")}
-    entries = [_columns(entry, expected) for entry in _entries(_struct(variables, file, expected))]
+    entries = []
+    for number, entry in enumerate(_entries(_struct(variables, file, expected)), 1):
+        entries.append(_columns(entry, expected))
+        if misfits := [name for name in entry if squash(name) in expected.roles and name not in entries[-1]]:
+            raise InputError(
+                f"{file}, entry {number}: {some(misfits)} has neither one value nor one for each trial. "
+                "Make the fields vectors of the same length."
+            )
     # A field that misfits in one entry goes from all: blanks there would pass for missed trials.
     names = [name for name in entries[0] if all(name in entry for entry in entries)] if entries else []
     if not names:

@@ -1,7 +1,7 @@
 """Read, join, derive and filter: the steps that every model of a study shares."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from rlpipe.data import sql
 from rlpipe.data.cells import typed
 from rlpipe.data.files import read
 from rlpipe.data.joins import join_keys, joined, require_matches
-from rlpipe.data.messages import places
+from rlpipe.data.messages import places, some
 from rlpipe.data.names import Expected, matching, squash
 from rlpipe.errors import InputError, under
 
@@ -59,7 +59,24 @@ def load_table(data: Data, folder: Path, wanted: Collection[str] = ()) -> Table:
         # The rows dropped, such as instructions, may have been all that kept a column from being numbers.
         untouched = [name for name in source.untyped if not matching(name, list(data.derive))]
         frame = _typed(frame.filter(keep), untouched, expected.labels, unsure)
+    notes += _doubts(frame, data, unsure)
     return Table(frame, hashlib.sha256("".join(digests).encode()).hexdigest(), tuple(notes))
+
+
+def _doubts(frame: pl.DataFrame, data: Data, claimed: Collection[str]) -> Iterator[str]:
+    """What is valid, but more often a slip than meant."""
+    for role, effect in (("trial", "rows are taken in file order"), ("session", "values never restart")):
+        if role not in {*data.columns.model_fields_set, *claimed} and (
+            found := matching(role, frame.columns)
+        ):
+            yield f"Column '{found[0]}' is not named as `columns.{role}`, so {effect}."
+    for name in matching(data.columns.subject or "subject", frame.columns):
+        if frame[name].dtype == pl.String:
+            labels = frame[name].unique().sort()
+            if len(
+                alike := labels.filter(labels.str.to_lowercase().str.strip_chars_start("0").is_duplicated())
+            ):
+                yield f"{some(alike)} count as different subjects, though only case or zeros tell them apart."
 
 
 def _named(columns: Columns) -> list[str]:
