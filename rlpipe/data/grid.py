@@ -15,7 +15,9 @@ HEADER_WITHIN = 200  # lines
 def header_score(cells: Iterable[str | None], expected: Expected) -> tuple[int, int]:
     """How many of the config's columns a row holds, and how many words."""
     words = {squash(cell.strip()) for cell in cells if cell and any(map(str.isalpha, cell))}
-    return len(words & expected.names), len(words)
+    n_expected = len(words & expected.names)
+    # Of two rows that hold the columns, the first must win, or the trials between them would be lost.
+    return n_expected, min(len(words), 2) if n_expected else len(words)
 
 
 def headed(grid: pl.DataFrame, lines: pl.Series, file: str, expected: Expected) -> pl.DataFrame:

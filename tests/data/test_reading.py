@@ -165,6 +165,7 @@ def test_the_digest_follows_the_content(read):
         (CSV, ".", "is a folder"),
         ("", "a.csv", "a.csv is empty"),
         ("subject,choice,reward\n", "a.csv", "no rows under its header"),
+        (CSV + CSV.replace("reward", "reward,rt"), "a.csv", "line 6: 5 cells under a header of 4"),
         (CSV.replace("0.5", "0,5"), "a.csv", "line 2: 5 cells under a header of 4"),
         ("subject choice reward\n1 1 0\n1 1\n", "a.csv", "line 3: 2 cells under a header of 3"),
         (CSV.replace("José", '"José'), "a.csv", "line 5: cannot split this row"),
