@@ -69,14 +69,19 @@ def _logsumexp(x: Nodes, dim: Dims, keepdim: bool = False) -> Any:
     return total if keepdim else _sum(total, dim)
 
 
-def _matches(shape: Sequence[int], place: Sequence[Scalar | int]) -> list[tuple[tuple[int, ...], Scalar | int]]:
+def _matches(
+    shape: Sequence[int], place: Sequence[Scalar | int]
+) -> list[tuple[tuple[int, ...], Scalar | int]]:
     """Every cell that `place` may name, with the node that says whether it does."""
     options = [
-        [(index, 1)] if isinstance(index, int) else [(k, index.equals(k) + index.equals(k - n)) for k in range(n)]
+        [(index, 1)]
+        if isinstance(index, int)
+        else [(k, index.equals(k) + index.equals(k - n)) for k in range(n)]
         for n, index in zip(shape, place, strict=True)
     ]
     return [
-        (tuple(k for k, _ in cell), reduce(operator.mul, (hit for _, hit in cell))) for cell in product(*options)
+        (tuple(k for k, _ in cell), reduce(operator.mul, (hit for _, hit in cell)))
+        for cell in product(*options)
     ]
 
 

@@ -11,6 +11,8 @@ TRIAL_LANES_AT_ONCE = 2_000_000  # autograd keeps every intermediate value
 
 
 class Eager:
+    name = "eager"
+
     def __init__(self, program: Program, device: str = "cpu") -> None:
         self.program, self.device = program, device
         self._initial = vmap(vmap(program.initial, (0, None)))

@@ -1,6 +1,14 @@
 """Estimators. They see a model's likelihood and gradient, and nothing of files or tasks."""
 
 from rlpipe.estimators.hierarchical import choose_integration, fit_hierarchical
-from rlpipe.estimators.result import ADVICE, Estimates, Quantity, long_table
+from rlpipe.estimators.result import Estimates, Quantity, correlation_of, long_table, quantity_labels
 
-__all__ = ["ADVICE", "Estimates", "Quantity", "choose_integration", "fit_hierarchical", "long_table"]
+__all__ = [
+    "Estimates",
+    "Quantity",
+    "choose_integration",
+    "correlation_of",
+    "fit_hierarchical",
+    "long_table",
+    "quantity_labels",
+]

@@ -28,7 +28,9 @@ def choose_integration(model: Model, settings: Fit) -> Integration:
     if settings.integration == "auto":
         return "quadrature" if n_effects <= MAX_QUADRATURE_EFFECTS else "importance"
     if settings.integration == "quadrature" and n_effects and len(ladder("quadrature", n_effects)) < 2:
-        raise InputError(f"{n_effects} effects for each subject are too many for quadrature. Use integration: auto.")
+        raise InputError(
+            f"{n_effects} effects for each subject are too many for quadrature. Use integration: auto."
+        )
     return settings.integration
 
 
@@ -36,8 +38,7 @@ def choose_integration(model: Model, settings: Fit) -> Integration:
 def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit) -> Estimates:
     predictors, chart = model.predictors, chart_of(model)
     marginal = Marginal.of(likelihood, predictors.loadings, chart, choose_integration(model, settings))
-    x = _start(model, likelihood, chart)
-    best = search(marginal, x) if x.shape[1] else Maximum.of_nothing(len(x))
+    best = search(marginal, _start(model, likelihood, chart))
     x = best.x
     peak, mean, covariance = marginal.posterior(torch.arange(len(x)), x)
 
@@ -46,7 +47,12 @@ def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit) -> Est
     population[:, :, 0] = quantity_values(chart, x)
     if len(sound := (best.converged & curved).nonzero()[:, 0]) and x.shape[1]:
         population[sound] = population_intervals(
-            marginal.copies(sound), predictors, x[sound], peak[sound], best.information[sound], settings.intervals
+            marginal.copies(sound),
+            predictors,
+            x[sound],
+            peak[sound],
+            best.information[sound],
+            settings.intervals,
         )
     subjects = subject_intervals(marginal, model, x, _uncertainty(chart, best, population), mean, covariance)
     subjects[~(best.converged & curved), :, :, 1:] = math.nan
@@ -57,7 +63,9 @@ def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit) -> Est
         "flat": ~curved,
         "imprecise": ~best.accurate,
     }
-    status = [next((name for name, found in problems.items() if found[k]), "converged") for k in range(len(x))]
+    status = [
+        next((name for name, found in problems.items() if found[k]), "converged") for k in range(len(x))
+    ]
     refined = len(marginal.node_counts) > 1
     fits = {
         "loglik": (peak + best.correction).numpy(),
@@ -80,7 +88,9 @@ def chart_of(model: Model) -> Chart:
         for name, form in model.spec.free.items()
     }
     sizes = {name: math.sqrt((values**2).mean()) or 1 for name, values in predictors.columns.items()}
-    scales = [units[name] / (1 if column == INTERCEPT else sizes[column]) for name, column in predictors.effects]
+    scales = [
+        units[name] / (1 if column == INTERCEPT else sizes[column]) for name, column in predictors.effects
+    ]
     basis = predictors.basis * predictors.basis.new_tensor([units[name] for name, _ in predictors.terms])
     return Chart(basis, basis.new_tensor(scales), predictors.blocks)
 
@@ -88,7 +98,10 @@ def chart_of(model: Model) -> Chart:
 def _start(model: Model, likelihood: Likelihood, chart: Chart) -> Tensor:
     """The best of a few guesses around the typical values, all subjects being alike; then a usual spread."""
     predictors, free = model.predictors, model.spec.free
-    centre = [model.typical_predictor(n) if form.start is None else form.link(form.start) for n, form in free.items()]
+    centre = [
+        model.typical_predictor(n) if form.start is None else form.link(form.start)
+        for n, form in free.items()
+    ]
     reach = [0 if form.start is not None else 6 * model.typical_sd(name) for name, form in free.items()]
     offsets = torch.quasirandom.SobolEngine(max(1, len(free))).draw(N_STARTS, dtype=torch.float64) - 0.5
     offsets = offsets[:, : len(free)].roll(-1, 0)  # the second Sobol point is the centre
@@ -120,7 +133,9 @@ def _at_bound(model: Model, fixed: Tensor) -> Tensor:
     found = torch.zeros(len(fixed), dtype=torch.bool)
     for values, (name, form) in zip(typical, model.spec.free.items(), strict=True):
         link = form.link
-        margin = NEAR_BOUND * (link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name)))
+        margin = NEAR_BOUND * (
+            link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name))
+        )
         natural = link.to_natural(values)
         found |= ((natural < link.lower + margin) | (natural > link.upper - margin)).any(1)
     return found

@@ -31,7 +31,9 @@ class Marginal:
     rungs: Tensor  # [problem, subject]: each one's place on the ladder of rules
 
     @classmethod
-    def of(cls, likelihood: Likelihood, loadings: Tensor, chart: Chart, integration: Integration) -> "Marginal":
+    def of(
+        cls, likelihood: Likelihood, loadings: Tensor, chart: Chart, integration: Integration
+    ) -> "Marginal":
         n_subjects, n_coefficients, _ = loadings.shape
         units = torch.arange(likelihood.n_sets * n_subjects).view(-1, n_subjects)
         sites = torch.zeros(*units.shape, len(chart.scales), 1 + n_coefficients, dtype=torch.float64)

@@ -59,7 +59,9 @@ def _gauss_hermite(n_effects: int, count: int) -> tuple[Tensor, Tensor]:
 
 def _sobol(n_effects: int, count: int) -> tuple[Tensor, Tensor]:
     """Mirrored Sobol points, drawn wider than the normal so that a long tail cannot hide from them."""
-    cube = torch.quasirandom.SobolEngine(n_effects, scramble=True, seed=0).draw(count // 2, dtype=torch.float64)
+    cube = torch.quasirandom.SobolEngine(n_effects, scramble=True, seed=0).draw(
+        count // 2, dtype=torch.float64
+    )
     half = torch.special.ndtri(cube.clamp(1e-12, 1 - 1e-12)).T
     width = 1 + 0.6 / math.sqrt(n_effects)
     z = width * torch.cat([half, -half], 1)

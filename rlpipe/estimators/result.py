@@ -8,15 +8,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from rlpipe.model import Predictors
-
-ADVICE = {
-    "not_converged": "The search did not settle. Try fewer subject effects, or other starting values.",
-    "at_bound": "A parameter has run to the end of its range. Fix it there, or widen its bounds.",
-    "flat": "The data cannot tell some values apart. Fix or tie a parameter, or drop a term.",
-    "imprecise": "The finest rule left the integrals unsettled. Try fewer subject effects.",
-}
-"""For every status but `converged`."""
+from rlpipe.model import Predictors, Term
 
 
 class Quantity(NamedTuple):
@@ -27,16 +19,16 @@ class Quantity(NamedTuple):
 
 def quantities(predictors: Predictors, pairs: list[tuple[int, int]]) -> list[Quantity]:
     effects = predictors.effects
-    labels = (zip(effects[i], effects[j], strict=True) for i, j in pairs)
     return [
         *(Quantity(*term, "fixed") for term in predictors.terms),
         *(Quantity(*effect, "sd") for effect in effects),
-        *(Quantity(_joined(*parameters), _joined(*terms), "cor") for parameters, terms in labels),
+        *(correlation_of(effects[i], effects[j]) for i, j in pairs),
     ]
 
 
-def _joined(first: str, second: str) -> str:
-    return first if first == second else f"{first}, {second}"
+def correlation_of(first: Term, second: Term) -> Quantity:
+    parameter, term = (a if a == b else f"{a}, {b}" for a, b in zip(first, second, strict=True))
+    return Quantity(parameter, term, "cor")
 
 
 @dataclass(frozen=True)
@@ -52,9 +44,15 @@ class Estimates:
     """[data set, subject, coefficient]"""
 
 
+def quantity_labels(quantities: list[Quantity]) -> pl.DataFrame:
+    return pl.DataFrame(quantities, dict.fromkeys(Quantity._fields, pl.String), orient="row")
+
+
 def long_table(values: Tensor, names: list[str], *axes: pl.DataFrame) -> pl.DataFrame:
     """A row for each cell of the leading axes, labelled by theirs; the last axis holds the columns `names`."""
     positions = np.indices(values.shape[:-1]).reshape(len(axes), -1)
     labels = [column for axis, position in zip(axes, positions, strict=True) for column in axis[position]]
-    numbers = values.reshape(-1, len(names)).to(torch.float64).numpy()
-    return pl.DataFrame([*labels, *(pl.Series(n, numbers[:, k], nan_to_null=True) for k, n in enumerate(names))])
+    numbers = values.flatten(0, -2).to(torch.float64).numpy()
+    return pl.DataFrame(
+        [*labels, *(pl.Series(n, numbers[:, k], nan_to_null=True) for k, n in enumerate(names))]
+    )

@@ -1,6 +1,6 @@
 """Find the maximum of a marginal likelihood, refining its integrals until the answer stops moving."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor
@@ -31,7 +31,11 @@ class Tolerance:
         return Tolerance(self.shift * growth**0.25, self.loglik * growth)
 
 
-TOLERANCES = {"quadrature": Tolerance(0.02, 0.02), "importance": Tolerance(0.1, 0.2), "laplace": Tolerance(0, 0)}
+TOLERANCES = {
+    "quadrature": Tolerance(0.02, 0.02),
+    "importance": Tolerance(0.1, 0.2),
+    "laplace": Tolerance(0, 0),
+}
 
 
 @dataclass
@@ -55,6 +59,54 @@ class Maximum:
 
 
 def search(marginal: Marginal, x: Tensor) -> Maximum:
+    if not x.shape[1]:
+        return Maximum.of_nothing(len(x))
+    best = _climb(marginal, x)
+    if marginal.integration == "laplace" and len(marginal.chart.scales):
+        _restart(marginal, best, *_ripples(marginal, best))
+    return best
+
+
+def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
+    """Further starts, along each spread's ridge if that is not concave.
+
+    Laplace's approximation has a spike, and so a local maximum, wherever a subject's mode is about to split.
+    """
+    n_terms, n_effects, _ = marginal.chart.sizes
+    covariance = safe_inverse(best.information, 1.0)
+    ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, n_terms : n_terms + n_effects]
+    points = best.x[:, None, None] + torch.linspace(-2, 2, 9)[:, None] * ridges[:, :, None]
+    owners = torch.arange(len(points))[:, None, None].expand(points.shape[:3])
+    gradients = marginal(owners.flatten(), points.flatten(0, 2))[1].view(points.shape)
+    convex = (gradients * ridges[:, :, None]).sum(3).diff() > 0
+    # Mirrored about zero, a spread's ridge is convex there for no such reason.
+    spreads = points[..., n_terms : n_terms + n_effects].diagonal(0, 1, 3).mT
+    far = spreads * spreads[:, :, 4:5].sign() > spreads[:, :, 4:5].abs() * 0.6
+    rippled = (convex & far[:, :, 1:] & far[:, :, :-1]).any(2) | ~best.converged[:, None]
+    return owners[rippled].flatten(), points[rippled].flatten(0, 1)
+
+
+def _restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -> None:
+    """Climb from each start, and keep what beats its owner's maximum."""
+    if not len(owners):
+        return
+    rivals = marginal.copies(owners)
+    found = _climb(rivals, starts)
+
+    def merit(objective: Marginal, problems: Tensor, maximum: Maximum) -> list[tuple[bool, float]]:
+        value = objective(problems, maximum.x[problems])[0] + maximum.correction[problems]
+        return list(zip(maximum.converged[problems].tolist(), value.tolist(), strict=True))
+
+    to_beat = dict(zip(owners.unique().tolist(), merit(marginal, owners.unique(), best), strict=True))
+    for k, (converged, value) in enumerate(merit(rivals, torch.arange(len(owners)), found)):
+        if (converged, value - 1e-4) > to_beat[owner := int(owners[k])]:
+            to_beat[owner] = converged, value
+            marginal.sites[owner], marginal.rungs[owner] = rivals.sites[k], rivals.rungs[k]
+            for field in fields(best):
+                getattr(best, field.name)[owner] = getattr(found, field.name)[k]
+
+
+def _climb(marginal: Marginal, x: Tensor) -> Maximum:
     n_problems, n = x.shape
     zeros, no = x.new_zeros(n_problems), torch.zeros(n_problems, dtype=torch.bool)
     best = Maximum(x.clone(), x.new_zeros(n_problems, n, n), zeros, zeros.clone(), no, no.clone())
@@ -126,7 +178,9 @@ def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
 
     tolerance = TOLERANCES[marginal.integration].for_subjects(rungs.shape[1])
     correction, shift = value_error.sum(1), in_standard_errors(gradient_error.sum(1, keepdim=True))[:, 0]
-    blame = torch.maximum(value_error.abs() / tolerance.loglik, in_standard_errors(gradient_error) / tolerance.shift)
+    blame = torch.maximum(
+        value_error.abs() / tolerance.loglik, in_standard_errors(gradient_error) / tolerance.shift
+    )
     # Errors that happen to cancel between subjects are no sign of accuracy, so their joint size counts too.
     accurate = (correction.abs() < tolerance.loglik) & (shift < tolerance.shift) & (blame.norm(dim=1) < 1)
     climb = ~accurate[:, None] & (blame * rungs.shape[1] > 1) & (rungs + 1 < top)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from threading import RLock
 from types import SimpleNamespace
 from typing import Literal
 
@@ -18,6 +19,7 @@ from rlpipe.formula import INTERCEPT
 from rlpipe.model.predictors import Term
 
 Task = Literal["likelihood", "trace", "simulate"]
+_DEFAULT_DTYPE = RLock()  # it is shared by all threads
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,9 @@ class Learner:
 
     def _step(self, flat: Tensor, coefficients: Tensor, row: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         parts = flat.split([shape.numel() for shape in self._shapes.values()]) if self._shapes else ()
-        state = {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
+        state = {
+            name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
+        }
         with _double_by_default():
             after, loglik, outputs = self._run(state, coefficients, self._reader(row))
         return _pack(after, row), loglik, _pack(outputs, row)
@@ -164,9 +168,10 @@ def _spread(name: str, value: Tensor) -> dict[str, Tensor]:
 @contextmanager
 def _double_by_default() -> Iterator[None]:
     """So that torch.tensor([0.7, 0.3]) in a family is not quietly rounded to single precision."""
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
+    with _DEFAULT_DTYPE:
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(before)

@@ -51,10 +51,10 @@ class Model:
             context = self._column(str(trials.columns["context"])).rank("dense").to_numpy().astype(int)
             split = sequence[self.rows] * (context.max() + 1) + context
             order = np.argsort(split, kind="stable")
-            self.rows, self._sequence = self.rows[order], split[order]
+            self.rows, self.sequences = self.rows[order], split[order]
         else:
-            self._sequence = sequence[self.rows]
-        self._sequence_starts, subject_starts = _run_starts(self._sequence), _run_starts(unit[self.rows])
+            self.sequences = sequence[self.rows]
+        self._sequence_starts, subject_starts = _run_starts(self.sequences), _run_starts(unit[self.rows])
         self._unit_starts = np.searchsorted(self._sequence_starts, subject_starts)
         self.subjects: list[str] = trials.coded["subject"].gather(self.rows[subject_starts[:-1]]).to_list()
 
@@ -63,7 +63,10 @@ class Model:
         self._structure = Structure(
             spec.family,
             spec.options,
-            tuple((name, form.link if isinstance(form, Free) else form) for name, form in spec.parameters.items()),
+            tuple(
+                (name, form.link if isinstance(form, Free) else form)
+                for name, form in spec.parameters.items()
+            ),
             self.predictors.coefficients,
             tuple((role, len(labels)) for role, labels in trials.labels.items()),
             len(trials.columns.get("shown", ())),
@@ -84,6 +87,24 @@ class Model:
         link, value = self.spec.free[name].link, self.typical(name)
         return link(value) if link.lower < value < link.upper else 0.0
 
+    def to_natural(self, predictors: Tensor) -> Tensor:
+        """Predictors [data set, subject, free parameter, ...] on the natural scale."""
+        natural = predictors.clone()
+        for k, form in enumerate(self.spec.free.values()):
+            natural[:, :, k] = form.link.to_natural(predictors[:, :, k])
+        return natural
+
+    def subject_values(self, coefficients: Tensor) -> dict[str, Tensor]:
+        """Every parameter [data set, subject], its predictor averaged over the subject's trials."""
+        natural = self.to_natural(torch.einsum("spc,nsc->nsp", self.predictors.averages, coefficients))
+        values = dict(zip(self.spec.free, natural.unbind(2), strict=True))
+        return {
+            name: natural.new_full(natural.shape[:2], form)
+            if isinstance(form, float)
+            else values[form if isinstance(form, str) else name]
+            for name, form in self.spec.parameters.items()
+        }
+
     @cached_property
     def payoff_scale(self) -> float:
         """1 for payoffs of 0 and 1 or of -1 and 1, and otherwise the median size of those that are not 0."""
@@ -96,6 +117,16 @@ class Model:
         n_sets = len(simulated["choice"]) if simulated else 1
         _, engine, data = self._prepare("likelihood", n_sets, simulated or {})
         return Likelihood(engine, data, n_sets)
+
+    def check(self, *tasks: Task) -> None:
+        """Raise now whatever the columns that the family reads would raise later."""
+        for task in tasks:
+            learner = learner_for(self._structure, task)
+            for source, name in learner.columns:
+                if source == "data":
+                    self._values(source, name)
+            for by in learner.tables.values():
+                self._table_rows(by)
 
     def trace(self, coefficients: Tensor) -> pl.DataFrame:
         """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
@@ -115,7 +146,9 @@ class Model:
         unit = self.trials.coded["unit"].to_numpy()
         keys = np.asarray(replicates)[:, None], unit, np.arange(len(unit)) - _run_starts(unit)[unit]
         columns = learner_for(self._structure, "simulate").columns
-        draws = {name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"}
+        draws = {
+            name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"
+        }
         learner, engine, data = self._prepare("simulate", len(replicates), {**(schedule or {}), **draws})
         values = self._on_all_rows(engine.outputs(data, coefficients.flatten(0, 1)), len(replicates))
         values[:, self.trials.coded["missed"].to_numpy()] = math.nan
@@ -136,7 +169,9 @@ class Model:
             else:
                 rows[:, :, k] = keys[name] if source == "key" else self._values(source, name)
         data = Sequences(
-            torch.from_numpy(rows).flatten(0, 1), _tile(self._sequence_starts, n_sets), _tile(self._unit_starts, n_sets)
+            torch.from_numpy(rows).flatten(0, 1),
+            _tile(self._sequence_starts, n_sets),
+            _tile(self._unit_starts, n_sets),
         )
         engine = engine_for(learner.program(sizes), self.backend, differentiate=task == "likelihood")
         return learner, engine, data
@@ -157,8 +192,10 @@ class Model:
     def _table_rows(self, by: str) -> NDArray[np.int64]:
         """[key, row]: the labels in a role's columns, or in one column, numbered within each sequence."""
         names = self.trials.columns.get(by, by)
-        labels = [self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)]
-        stacked = pl.DataFrame({"label": pl.concat(labels), "sequence": np.tile(self._sequence, len(labels))})
+        labels = [
+            self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)
+        ]
+        stacked = pl.DataFrame({"label": pl.concat(labels), "sequence": np.tile(self.sequences, len(labels))})
         codes = stacked.select(pl.col("label").rank("dense").over("sequence") - 1).to_series().to_numpy()
         return codes.astype(np.int64).reshape(len(labels), -1)
 

@@ -124,4 +124,6 @@ def _check_group(group: str, subject: str, n_subjects: int) -> None:
     if group.lower() not in ("subject", subject.lower()):
         raise InputError(f"effects can be grouped only by subject, not by '{group}'. Write (1 | {subject}).")
     if n_subjects < 2:
-        raise InputError("one subject cannot show how subjects differ. Give this parameter the formula '~ 1'.")
+        raise InputError(
+            "one subject cannot show how subjects differ. Give this parameter the formula '~ 1'."
+        )

@@ -1,0 +1,3 @@
+from rlpipe.cli import app
+
+app(prog_name="rlpipe")

@@ -1,0 +1,148 @@
+"""The commands. Exit status: 0 done, 1 a fit or a check failed, 2 a bad config or data."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from rlpipe import pipeline
+from rlpipe.config import json_schema
+from rlpipe.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+CONFIG = Argument(metavar="CONFIG", help="A YAML file.", show_default=False)
+ConfigFile = Annotated[Path, CONFIG]
+
+
+def _shared_options(
+    out: Annotated[Path | None, Option(help="The results folder. Default: results/<config name>.")] = None,
+    seed: Annotated[int | None, Option(help="Overrides the config's seed.")] = None,
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the likelihood runs.")] = "auto",
+    engine: Annotated[Literal["fused", "eager"], Option(help="Compiled, or plain PyTorch.")] = "fused",
+    threads: Annotated[int | None, Option(help="Default: one for each core.")] = None,
+    overrides: Annotated[
+        list[str], Option("--set", metavar="KEY.PATH=VALUE", help="Change a config entry.")
+    ] = [],  # noqa: B006
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print errors only.")] = False,
+) -> None:
+    """Only its signature is used."""
+
+
+def _stage(command: Callable[..., Any]) -> None:
+    """Register a command that takes the shared options as keywords and returns results."""
+
+    @wraps(command)
+    def run_and_judge(**arguments: Any) -> None:
+        with _plain_errors():
+            failures = command(**arguments).failures
+        for failure in failures:
+            typer.echo(f"Failed: {failure}", err=True)
+        raise typer.Exit(1 if failures else 0)
+
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    signature = inspect.Signature([*own, *inspect.signature(_shared_options).parameters.values()])
+    run_and_judge.__signature__ = signature  # type: ignore[attr-defined]
+    run_and_judge.__annotations__ = {name: value.annotation for name, value in signature.parameters.items()}
+    app.command()(run_and_judge)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"rlpipe {version('rlpipe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Fit reinforcement-learning models to trial-by-trial choices.
+
+    Try: rlpipe recover --family bandit2arm_delta --n-rep 50
+    """
+
+
+@_stage
+def run(config: ConfigFile, **options: Any) -> Any:
+    """Run the config's stages, by default all of them."""
+    return pipeline.run(config, **options)
+
+
+@_stage
+def validate(config: ConfigFile, **options: Any) -> Any:
+    """Check the config and data, and show what was understood."""
+    return pipeline.validate(config, **options)
+
+
+@_stage
+def fit(config: ConfigFile, **options: Any) -> Any:
+    """Fit each model."""
+    return pipeline.fit(config, **options)
+
+
+@_stage
+def simulate(config: ConfigFile, **options: Any) -> Any:
+    """Simulate data from each fitted model."""
+    return pipeline.simulate(config, **options)
+
+
+@_stage
+def recover(
+    config: Annotated[Path | None, CONFIG] = None,
+    family: Annotated[str | None, Option(help="With no config: this family, on its own task.")] = None,
+    n_rep: Annotated[int | None, Option(min=1, help="The number of data sets. Default: 200.")] = None,
+    **options: Any,
+) -> Any:
+    """See how well simulated data give back their parameters.
+
+    For example: rlpipe recover --family bandit2arm_dual --n-rep 200
+    """
+    if (config is None) == (family is None):
+        raise InputError("give either a config or --family, as in: rlpipe recover --family bandit2arm_dual")
+    if n_rep:
+        options["overrides"] = [*options["overrides"], f"recovery.n_rep={n_rep}"]
+    return pipeline.recover(config or pipeline.family_study(str(family)), **options)
+
+
+@_stage
+def report(config: ConfigFile, **options: Any) -> Any:
+    """Write report.html and its figures."""
+    return pipeline.report(config, **options)
+
+
+@app.command()
+def families(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="One family, in full.")] = None,
+) -> None:
+    """List the built-in models."""
+    from rlpipe.reporting.catalogue import show_catalogue
+
+    with _plain_errors():
+        show_catalogue(name)
+
+
+@app.command()
+def schema() -> None:
+    """Print the config's JSON Schema."""
+    typer.echo(json.dumps(json_schema(), indent=2))

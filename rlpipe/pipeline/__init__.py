@@ -1,0 +1,101 @@
+"""The stages as Python calls. Importing this is quick; the numerical libraries load once a config is sound."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from rlpipe.config import Config, Stage, load_config
+from rlpipe.errors import InputError
+
+if TYPE_CHECKING:
+    from rlpipe.results import Results
+
+Source = str | Path | Mapping[str, Any] | Config
+"""A YAML file, or the same keys as a mapping."""
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every call. They mean what the command line's options do."""
+
+    out: str | Path | None
+    seed: int | None
+    device: Literal["auto", "cpu", "cuda"]
+    engine: Literal["fused", "eager"]
+    threads: int | None
+    overrides: Sequence[str]
+    """Each `key.path=value`, as `--set` takes it."""
+    quiet: bool
+    """True by default."""
+    save: bool
+    """False leaves the results folder alone: nothing is read from it or written to it."""
+
+
+def run(config: Source, **options: Unpack[Options]) -> Results:
+    """Run the config's `stages`; by default, all that its data allow."""
+    return _run(config, None, options)
+
+
+def validate(config: Source, **options: Unpack[Options]) -> Results:
+    """Check the config and its data. `.run["models"]` says what was understood."""
+    return _run(config, "validate", options)
+
+
+def fit(config: Source, **options: Unpack[Options]) -> Results:
+    """Fit each model: `.fits`, `.estimates`, `.subjects`, `.coefficients` and `.trace`."""
+    return _run(config, "fit", options)
+
+
+def simulate(config: Source, **options: Unpack[Options]) -> Results:
+    """Simulate from each fit: `.simulations` and `.replay`."""
+    return _run(config, "simulate", options)
+
+
+def recover(config: Source, **options: Unpack[Options]) -> Results:
+    """Run the recovery study: `.recovery` and `.coverage`."""
+    return _run(config, "recovery", options)
+
+
+def report(config: Source, **options: Unpack[Options]) -> Results:
+    """Write report.html into the results folder, which is `.folder`."""
+    return _run(config, "report", options)
+
+
+def open_results(folder: str | Path) -> Results:
+    """The results that an earlier run saved."""
+    from rlpipe.pipeline.folder import open_results
+
+    return open_results(folder)
+
+
+def family_study(family: str) -> dict[str, Any]:
+    """The config of a recovery study on a family's own task and typical values."""
+    from rlpipe.families import find_family
+
+    found = find_family(family)
+    models = {found.name: {"family": family}}
+    return {"models": models, "task": {"name": found.task}, "output": Path("results", found.name)}
+
+
+def _run(source: Source, stage: Stage | None, options: Options) -> Results:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    seed = [] if options.get("seed") is None else [f"seed={options['seed']}"]
+    config = load_config(source, [*options.get("overrides", ()), *seed])
+    if out := options.get("out"):
+        config = config.model_copy(update={"output": Path(out)})
+
+    from rlpipe.pipeline.runner import choose_backend, run_config
+    from rlpipe.reporting.terminal import Terminal
+
+    backend = choose_backend(
+        options.get("engine", "fused"), options.get("device", "auto"), options.get("threads")
+    )
+    terminal = Terminal(quiet=options.get("quiet", True))
+    try:
+        return run_config(
+            config, [stage] if stage else config.stages, backend, terminal, options.get("save", True)
+        )
+    except InputError as error:
+        raise config.locate(error) from None

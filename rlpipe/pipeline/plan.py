@@ -1,0 +1,83 @@
+"""Decide which stages to run: those asked for, and those that they need which are missing or stale."""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from rlpipe.config import STAGES, Stage
+from rlpipe.errors import InputError, under
+from rlpipe.pipeline.study import Study
+from rlpipe.studies.design import check_size
+
+MAX_SIMULATED_ROWS = 1_000_000_000
+
+
+def check_stages(study: Study, asked: Collection[Stage] | None) -> tuple[list[Stage], dict[str, str]]:
+    """The stages to run, and why others are skipped. With `asked` None, all that the data allow."""
+    config = study.config
+    reasons = {}
+    if reason := study.why_not_simulated():
+        remedy = "Add a `task`, or give each option a payoff column"
+        reasons = dict.fromkeys(
+            ("simulate", "recovery"), f"these data cannot be simulated: {reason}. {remedy}."
+        )
+    elif not any(spec.free for spec in study.specs.values()):
+        reasons = {
+            "recovery": "every parameter is fixed, so there is nothing to recover. Give one a formula."
+        }
+    for stage in reasons.keys() & set(asked or ()):
+        raise InputError(
+            f"cannot run {stage}: {reasons[stage]}", ("stages",) if asked is config.stages else ("data",)
+        )
+    stages = [stage for stage in STAGES if stage in (asked or STAGES) and stage not in reasons]
+
+    # Validation alone stands for a whole run, so it looks at all the config's stages.
+    checked = set(config.stages or STAGES) - reasons.keys() if stages == ["validate"] else stages
+    for name, model in study.models.items():
+        if "simulate" in checked:
+            study.task_for(name)
+            with under("simulate", "n_sim"):
+                check_size(config.simulate.n_sim * model.trials.coded.height, MAX_SIMULATED_ROWS)
+        if "recovery" in checked:
+            study.task_for(name)
+            study.truth(name, study.recovery_model(name), {})
+    return stages, reasons
+
+
+def with_prerequisites(
+    study: Study, stages: list[Stage], earlier: Collection[str], fresh: Collection[str]
+) -> list[Stage]:
+    needed: set[str] = set()
+    if "report" in stages:
+        listed = study.config.stages or STAGES
+        needed |= {"fit" if "fit" in listed or "recovery" not in listed else "recovery", *earlier}
+    wanted = {*stages, *needed}
+    if "simulate" in wanted or ("recovery" in wanted and any(map(study.truth_needs_fit, study.models))):
+        needed.add("fit")
+    return [stage for stage in STAGES if stage in stages or stage in needed - set(fresh)]
+
+
+def fingerprints(study: Study) -> dict[str, str]:
+    """For each stage, a hash of everything that its results depend on."""
+    config = study.config.resolved()
+    truth = {name: [model.pop("truth"), model.pop("truth_cor")] for name, model in config["models"].items()}
+    drawn = [config["task"], config["seed"]]
+    source = [_without_paths(config["data"]), study.table.digest] if config["data"] else [drawn, truth]
+    fit = [version("rlpipe"), source, list(config["models"].items()), config["fit"]]
+    inputs = {
+        "fit": fit,
+        "simulate": [fit, drawn, config["simulate"]],
+        "recovery": [fit, drawn, truth, config["recovery"]],
+    }
+    return {stage: fingerprint(parts) for stage, parts in inputs.items()}
+
+
+def fingerprint(parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def _without_paths(data: Mapping[str, Any]) -> dict[str, Any]:
+    """The digest stands for the files, so results stay fresh when their project is moved."""
+    return {**data, "path": None, "join": [{**join, "path": None} for join in data["join"]]}

@@ -1,0 +1,149 @@
+"""A config made ready to run: its data loaded, its models bound, and every mistake found before any fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from rlpipe.config import Config, Data
+from rlpipe.data import Table, Trials, bind, load_table
+from rlpipe.engine import Backend
+from rlpipe.errors import InputError, under
+from rlpipe.estimators import Quantity, choose_integration
+from rlpipe.model import Free, Model, specify
+from rlpipe.studies.design import (
+    count_subjects,
+    draw_schedule,
+    make_task,
+    simulated_table,
+    task_table,
+    with_subjects,
+)
+from rlpipe.studies.truth import Truth, is_complete, make_truth
+from rlpipe.tasks import Task
+
+OBSERVED = 0  # the replicate that stands in for data; recovery counts from 1
+
+
+class Study:
+    def __init__(self, config: Config, backend: Backend) -> None:
+        self.config, self.backend = config, backend
+        self.specs = {}
+        for name, model in config.models.items():
+            with under("models", name):
+                self.specs[name] = specify(model)
+        if config.data:
+            self.table, data = (
+                load_table(config.data, config.folder, self._column_names(config.data)),
+                config.data,
+            )
+        else:
+            self.table, data = self._simulated_data()
+        self.models = {name: self._model(name, self._bind(name, self.table, data)) for name in self.specs}
+
+    def task_for(self, name: str) -> Task | None:
+        if not self.config.task:
+            return None
+        return make_task(self.config.task, self.models[name].trials if self.config.data else None)
+
+    def why_not_simulated(self) -> str | None:
+        reasons = (model.trials.no_schedule for model in self.models.values())
+        return None if self.config.task else next(filter(None, reasons), None)
+
+    def truth_needs_fit(self, name: str) -> bool:
+        return bool(self.config.data) and not is_complete(self.config.models[name], self.specs[name])
+
+    def recovery_model(self, name: str) -> Model:
+        """The model on the trials that recovery uses: the data's own, unless the task says how many."""
+        config, model = self.config, self.models[name]
+        n_subjects = config.recovery.n_subjects or (config.task.n_subjects if config.task else None)
+        if (
+            config.data
+            and config.task
+            and (task := self.task_for(name))
+            and (config.task.n_trials or config.task.n_sessions)
+        ):
+            with under("task"):
+                design = task_table(task, config.task, n_subjects, model.spec.family.needs, model.trials)
+            return self._model(name, self._bind(name, *design))
+        if n_subjects in (None, len(model.subjects)):
+            return model
+        with under("recovery", "n_subjects"):
+            trials = with_subjects(model.trials, n_subjects or 0)
+        return self._model(name, trials)
+
+    def truth(self, name: str, model: Model, fitted: Mapping[Quantity, float]) -> Truth:
+        with under("models", name):
+            return make_truth(model, self.config.models[name], fitted)
+
+    def describe(self) -> dict[str, Any]:
+        """What was understood, for run.json, the terminal and the report."""
+        return {name: _describe(model, self.config, name) for name, model in self.models.items()}
+
+    def _simulated_data(self) -> tuple[Table, Data]:
+        """Without data, the first model plays the task once."""
+        config, name = self.config, next(iter(self.specs))
+        assert config.task
+        task = make_task(config.task)
+        with under("task"):
+            table, data = task_table(task, config.task, None, self.specs[name].family.needs)
+        trials = self._bind(name, table, data)
+        truth = self.truth(name, self._model(name, trials), {})
+        schedule = draw_schedule(task, trials, [OBSERVED], config.seed)
+        simulated = truth.model.simulate(
+            truth.draw([OBSERVED], config.seed), [OBSERVED], config.seed, schedule
+        )
+        return Table(simulated_table(trials, {**schedule, **simulated}, 0), "", ()), data
+
+    def _bind(self, name: str, table: Table, data: Data) -> Trials:
+        return bind(table, data, self.config.models[name].columns, self.specs[name].family.needs, name)
+
+    def _model(self, name: str, trials: Trials) -> Model:
+        with under("models", name):
+            model = Model(self.specs[name], trials, self.backend)
+            model.check("likelihood")
+        with under(*(("models", name) if self.config.models[name].fit else ()), "fit", "integration"):
+            choose_integration(model, self.config.fit_of(name))
+        return model
+
+    def _column_names(self, data: Data) -> list[str]:
+        layouts = (spec.family.layouts.get(data.layout or "") for spec in self.specs.values())
+        named = [names for layout in layouts if layout for names in layout.columns.values()]
+        named += [names for model in self.config.models.values() for _, names in model.columns if names]
+        return [name for names in named for name in ([names] if isinstance(names, str) else names)]
+
+
+def _describe(model: Model, config: Config, name: str) -> dict[str, Any]:
+    family, trials, coded = model.spec.family, model.trials, model.trials.coded
+    missed = (
+        coded.group_by("subject", maintain_order=True)
+        .agg(pl.col("missed").sum())
+        .filter(pl.col("missed") > 0)
+    )
+    scored = coded.filter("scored")
+    return {
+        "family": family.name,
+        "description": family.description,
+        "citation": family.citation,
+        "options": model.spec.options.model_dump(mode="json"),
+        "fit": config.fit_of(name).model_dump(mode="json"),
+        "parameters": {
+            parameter: {"meaning": family.parameters[parameter].meaning}
+            | (
+                {"formula": form.formula.text, "link": str(form.link)}
+                if isinstance(form, Free)
+                else {"tied_to" if isinstance(form, str) else "fixed_at": form}
+            )
+            for parameter, form in model.spec.parameters.items()
+        },
+        "columns": trials.columns,
+        "labels": {role: list(map(str, labels)) for role, labels in trials.labels.items()},
+        "payoffs": {role: [scored[role].min(), scored[role].max()] for role in family.outcomes},
+        "n_subjects": count_subjects(trials),
+        "n_subjects_unscored": coded["unit"].n_unique() - count_subjects(trials),
+        "n_sessions": coded["sequence"].n_unique(),
+        "n_trials": coded.height,
+        "n_scored": model.n_obs,
+        "n_missed": int(coded["missed"].sum()),
+        "missed_by_subject": dict(missed.iter_rows()),
+    }

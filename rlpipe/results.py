@@ -1,0 +1,61 @@
+"""What a run returns: tidy tables, and the record of how they were made."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+TABLES = {
+    "fit": ("fits", "estimates", "subjects", "coefficients", "trace"),
+    "simulate": ("simulations", "replay"),
+    "recovery": ("recovery", "coverage"),
+}
+"""The tables that each stage makes."""
+
+ADVICE = {
+    "not_converged": "The search did not settle. Try fewer subject effects, or other starting values.",
+    "at_bound": "A parameter has run to the end of its range. Fix it there, or widen its bounds.",
+    "flat": "The data cannot tell some values apart. Fix or tie a parameter, or drop a term.",
+    "imprecise": "The finest rule left the integrals unsettled. Try fewer subject effects.",
+}
+"""For every status but `converged`."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each table is an attribute, such as `results.estimates`; `"coverage" in results` asks for one."""
+
+    run: Mapping[str, Any]
+    """What run.json holds."""
+    tables: Mapping[str, Callable[[], pl.DataFrame]]
+    folder: Path | None = None
+
+    def __getattr__(self, name: str) -> pl.DataFrame:
+        stage = next((stage for stage, names in TABLES.items() if name in names), None)
+        if stage is None or name not in self.tables:
+            raise AttributeError(
+                f"these results have no '{name}'" + (f": run the {stage} stage" if stage else "")
+            )
+        return self.tables[name]()
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each fit that cannot be trusted, and each recovery study in which none could."""
+        failures = []
+        if "fits" in self:
+            failed = self.fits.filter(pl.col("status") != "converged").select("model", "status")
+            failures += [
+                f"the fit of {model} is {status}. {ADVICE[status]}" for model, status in failed.rows()
+            ]
+        if "coverage" in self:
+            failed = self.coverage.filter(pl.col("n_failed") == pl.col("n_rep"))
+            failures += [f"no replicate of {model} converged." for model in failed["model"].unique().sort()]
+        return failures
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tables
+
+    def __repr__(self) -> str:
+        return f"Results({', '.join(self.tables)})"

@@ -1,0 +1,1 @@
+"""Fits, replay and recovery, as tidy tables."""

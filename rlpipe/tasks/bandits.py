@@ -1,0 +1,47 @@
+"""Bandits whose arms pay one of two amounts."""
+
+from typing import Annotated, ClassVar
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from rlpipe.config import Number
+from rlpipe.tasks.base import Array, Grid, Task
+
+Probability = Annotated[Number, Field(ge=0, le=1)]
+
+
+class Bandit2Arm(Task):
+    """Two arms that win independently of each other, each with a constant probability."""
+
+    name: ClassVar[str] = "bandit2arm"
+    p: tuple[Probability, Probability] = (0.7, 0.3)
+    """Each arm's probability of a win."""
+    payoffs: tuple[Number, Number] = (0, 1)
+    """What a loss and a win pay."""
+
+    def schedule(self, grid: Grid) -> dict[str, list[Array]]:
+        loss, win = self.payoffs
+        wins = (grid.uniform(f"arm {k}") < p for k, p in enumerate(self.probabilities(grid)))
+        return {"reward": [np.where(won, float(win), float(loss)) for won in wins]}
+
+    def probabilities(self, grid: Grid) -> list[Array]:
+        return [np.full(len(grid.position), p) for p in self.p]
+
+
+class Reversal(Bandit2Arm):
+    """The same, with the probabilities swapped in the second half of each session."""
+
+    name: ClassVar[str] = "reversal"
+
+    def probabilities(self, grid: Grid) -> list[Array]:
+        return [np.where(_after(grid), late, early) for early, late in zip(self.p, self.p[::-1], strict=True)]
+
+    def covariates(self, grid: Grid) -> list[pl.Series]:
+        levels = ["before", "after"]
+        return [pl.Series("after_reversal", levels, pl.Enum(levels)).gather(_after(grid).astype(int))]
+
+
+def _after(grid: Grid) -> np.ndarray:
+    return grid.position >= grid.length // 2
