@@ -16,9 +16,7 @@ from rlpipe import pipeline
 from rlpipe.config import json_schema
 from rlpipe.errors import InputError
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 CONFIG = Argument(metavar="CONFIG", help="A YAML file.", show_default=False)
 ConfigFile = Annotated[Path, CONFIG]
@@ -30,9 +28,7 @@ def _shared_options(
     device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the likelihood runs.")] = "auto",
     engine: Annotated[Literal["fused", "eager"], Option(help="Compiled, or plain PyTorch.")] = "fused",
     threads: Annotated[int | None, Option(help="Default: one for each core.")] = None,
-    overrides: Annotated[
-        list[str], Option("--set", metavar="KEY.PATH=VALUE", help="Change a config entry.")
-    ] = [],  # noqa: B006
+    overrides: Annotated[list[str], Option("--set", metavar="KEY.PATH=VALUE", help="Change a config entry.")] = [],  # noqa: B006
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print errors only.")] = False,
 ) -> None:
     """Only its signature is used."""
@@ -73,9 +69,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def main(
-    _: Annotated[
-        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
+    _: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     """Fit reinforcement-learning models to trial-by-trial choices.
 

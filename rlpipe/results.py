@@ -35,9 +35,7 @@ class Results:
     def __getattr__(self, name: str) -> pl.DataFrame:
         stage = next((stage for stage, names in TABLES.items() if name in names), None)
         if stage is None or name not in self.tables:
-            raise AttributeError(
-                f"these results have no '{name}'" + (f": run the {stage} stage" if stage else "")
-            )
+            raise AttributeError(f"these results have no '{name}'" + (f": run the {stage} stage" if stage else ""))
         return self.tables[name]()
 
     @property
@@ -46,9 +44,7 @@ class Results:
         failures = []
         if "fits" in self:
             failed = self.fits.filter(pl.col("status") != "converged").select("model", "status")
-            failures += [
-                f"the fit of {model} is {status}. {ADVICE[status]}" for model, status in failed.rows()
-            ]
+            failures += [f"the fit of {model} is {status}. {ADVICE[status]}" for model, status in failed.rows()]
         if "coverage" in self:
             failed = self.coverage.filter(pl.col("n_failed") == pl.col("n_rep"))
             failures += [f"no replicate of {model} converged." for model in failed["model"].unique().sort()]

@@ -52,9 +52,7 @@ def expecting(what: str) -> WrapValidator:
 
 def also_in_schema(*forms: dict[str, Any]) -> GetPydanticSchema:
     """Admit to the JSON Schema the short forms that a validator expands."""
-    return GetPydanticSchema(
-        get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), *forms]}
-    )
+    return GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), *forms]})
 
 
 def describe(value: Any) -> str:

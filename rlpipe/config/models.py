@@ -105,8 +105,8 @@ class ModelConfig(Section):
     """This model's own roles, which override `data.columns`."""
     fit: Fit | None = None
     """Keys that override the top-level `fit` for this model."""
-    parameters: dict[Text, Annotated[ParameterConfig, also_in_schema({"type": ["string", "number"]})]] = (
-        Field(default_factory=dict)
+    parameters: dict[Text, Annotated[ParameterConfig, also_in_schema({"type": ["string", "number"]})]] = Field(
+        default_factory=dict
     )
     """A formula, fixed value or tie for each parameter. One left out varies by subject."""
     truth: dict[Text, Annotated[Truth, also_in_schema({"type": "number"})]] = Field(default_factory=dict)

@@ -55,9 +55,7 @@ def _code(
             n_options = next((n for role in needs.outcomes if (n := len(roles[role].names)) > 1), None)
         choices[name] = pl.Series(name, [None], pl.Int64).new_from_index(0, frame.height)
         with problems.noted():
-            choices[name], labels[name] = code_choices(
-                frame, name, roles[name], n_options, given, data.missing
-            )
+            choices[name], labels[name] = code_choices(frame, name, roles[name], n_options, given, data.missing)
     absent = {name: unanswered(frame[roles[name].name], data.missing) for name in needs.measures}
     missed = reduce(or_, [*(codes.is_null() for codes in choices.values()), *absent.values()])
     scored = ~missed

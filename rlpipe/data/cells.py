@@ -64,7 +64,5 @@ def numbers(frame: pl.DataFrame, name: str, rows: pl.Series | None, key: Key, wh
     if values.has_nulls():
         bad = values.is_null() if rows is None else values.is_null() & rows
         if bad.any():
-            raise InputError(
-                f"{holding(frame, name, bad)}, but {what} must be a number. {NUMBER_REMEDY}.", key
-            )
+            raise InputError(f"{holding(frame, name, bad)}, but {what} must be a number. {NUMBER_REMEDY}.", key)
     return values

@@ -52,9 +52,7 @@ def _parse_regular(body: str, separator: str, width: int) -> tuple[pl.DataFrame,
         grid = pl.read_csv(body.encode(), has_header=False, separator=separator, schema=schema)
         offsets = pl.int_range(grid.height, eager=True)
         if '"' in body:
-            breaks = grid.select(
-                pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
-            ).to_series()
+            breaks = grid.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))).to_series()
             offsets += breaks.cum_sum() - breaks
         return grid, offsets
     return None

@@ -33,9 +33,7 @@ class Source:
 def read(source: Any, folder: Path, expected: Expected) -> Source:
     if is_frame(source):
         frame = _from_memory(source)
-        plain = ~(
-            pl.selectors.nested() | pl.selectors.binary() | pl.selectors.object() | pl.selectors.duration()
-        )
+        plain = ~(pl.selectors.nested() | pl.selectors.binary() | pl.selectors.object() | pl.selectors.duration())
         digest = hashlib.sha256(frame.select(plain).write_csv().encode())
         return Source(_stamped(frame, None), digest.hexdigest(), frozenset())
     frames, untyped, digest, problems = {}, set[str](), hashlib.sha256(), Problems()
@@ -53,11 +51,7 @@ def _expand(patterns: list[str], folder: Path) -> dict[str, Path]:
     """Files by their path below the folder that they share. A glob's are in natural order: 2 before 10."""
     paths: list[Path] = []
     for pattern in map(os.path.expanduser, patterns):
-        names = (
-            [pattern]
-            if os.path.exists(folder / pattern)
-            else glob.glob(pattern, root_dir=folder, recursive=True)
-        )
+        names = [pattern] if os.path.exists(folder / pattern) else glob.glob(pattern, root_dir=folder, recursive=True)
         # Excel leaves a lock file named ~$... beside an open workbook.
         found = [folder / name for name in names if (folder / name).is_file() and "~$" not in Path(name).name]
         if not found:
@@ -98,18 +92,14 @@ def _read_file(path: Path, file: str, expected: Expected) -> tuple[pl.DataFrame,
     except InputError:
         raise
     except Exception as error:  # each library has its own errors for a damaged file
-        raise InputError(
-            f"cannot read {file}: {reason(error)}. Check it, or save it again as CSV."
-        ) from error
+        raise InputError(f"cannot read {file}: {reason(error)}. Check it, or save it again as CSV.") from error
 
 
 def _from_memory(frame: Any) -> pl.DataFrame:
     try:
         return tidied(frame if isinstance(frame, pl.DataFrame) else from_pandas(frame))
     except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
-        raise InputError(
-            f"cannot use the frame: {reason(error)}. Keep only columns of plain values."
-        ) from error
+        raise InputError(f"cannot use the frame: {reason(error)}. Keep only columns of plain values.") from error
 
 
 def _stamped(frame: pl.DataFrame, file: str | None) -> pl.DataFrame:
@@ -125,9 +115,7 @@ def _stacked(frames: dict[str, pl.DataFrame], expected: Expected) -> pl.DataFram
     names: list[str] = []
     for file, frame in frames.items():
         others = [name for name in names if name not in frame.columns]
-        respelled = {
-            new: old[0] for new in frame.columns if new not in names and (old := matching(new, others))
-        }
+        respelled = {new: old[0] for new in frame.columns if new not in names and (old := matching(new, others))}
         frames[file] = frame.rename(respelled)
         names += [name for name in frames[file].columns if name not in names]
     for name in names:

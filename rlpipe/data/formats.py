@@ -18,16 +18,12 @@ def read_excel(raw: bytes, file: str, expected: Expected) -> pl.DataFrame:
 
     book = fastexcel.read_excel(raw)
     if expected.sheet and expected.sheet not in book.sheet_names:
-        raise InputError(
-            f"{file} has no sheet '{expected.sheet}'. {suggest(expected.sheet, book.sheet_names)}"
-        )
+        raise InputError(f"{file} has no sheet '{expected.sheet}'. {suggest(expected.sheet, book.sheet_names)}")
 
     def load(sheet: str, dtype: Any) -> pl.DataFrame:
         return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype))
 
-    grids = {
-        sheet: load(sheet, "string") for sheet in ([expected.sheet] if expected.sheet else book.sheet_names)
-    }
+    grids = {sheet: load(sheet, "string") for sheet in ([expected.sheet] if expected.sheet else book.sheet_names)}
     scores = {
         (sheet, n): header_score(row, expected)
         for sheet, grid in grids.items()
@@ -38,9 +34,7 @@ def read_excel(raw: bytes, file: str, expected: Expected) -> pl.DataFrame:
     sheet, top = best = max(scores, key=scores.__getitem__)
     rivals = list(dict.fromkeys(name for (name, _), score in scores.items() if score[0] == scores[best][0]))
     if len(rivals) > 1:
-        raise InputError(
-            f"{file}: the table could be on any of the sheets {some(rivals)}. Name one as `sheet`."
-        )
+        raise InputError(f"{file}: the table could be on any of the sheets {some(rivals)}. Name one as `sheet`.")
     # Read as text, a number is rounded; read as a number, the label 007 loses its zeros.
     grid = pl.DataFrame(
         as_text(exact).zip_with((text.cast(pl.Float64, strict=False) != exact).fill_null(False), text)
@@ -67,9 +61,7 @@ def read_json(text: str, file: str, expected: Expected) -> pl.DataFrame:
                 document, end = decoder.raw_decode(text, end)
                 documents.append(document)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{file}, line {error.lineno}: not valid JSON ({error.msg}). Mend that line."
-        ) from None
+        raise InputError(f"{file}, line {error.lineno}: not valid JSON ({error.msg}). Mend that line.") from None
     records = _records(documents[0] if len(documents) == 1 else documents)
     if not records:
         raise InputError(f"{file} holds no table. Write a list of records, one for each trial.")
@@ -105,9 +97,7 @@ def from_pandas(frame: Any) -> pl.DataFrame:
         if cells.to_numpy().dtype.kind in "biuf":
             column = pl.Series(str(name), cells.to_numpy())
         else:
-            column = pl.Series(
-                str(name), cells.astype(object).where(cells.notna(), None).tolist(), strict=False
-            )
+            column = pl.Series(str(name), cells.astype(object).where(cells.notna(), None).tolist(), strict=False)
         if cells.dtype == "category" and column.dtype == pl.String:
             column = column.cast(pl.Enum([str(level) for level in cells.cat.categories]))
         columns.append(column)

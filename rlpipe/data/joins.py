@@ -26,9 +26,7 @@ def joined(
     chosen = [find(name, other.columns, ("select",)) for name in select] if select else other.columns
     added = [name for name in dict.fromkeys(chosen) if name not in (*theirs, *PROVENANCE)]
     if clashes := [name for name in added if matching(name, frame.columns)]:
-        raise InputError(
-            f"both tables have {some(clashes)}. List only the new columns in `select`.", ("select",)
-        )
+        raise InputError(f"both tables have {some(clashes)}. List only the new columns in `select`.", ("select",))
     other = other.with_columns(_key=_key(other, theirs)).drop_nulls("_key")
     other = other.unique(["_key", *added], keep="first", maintain_order=True)
     if (repeated := other["_key"].is_duplicated()).any():
@@ -39,13 +37,9 @@ def joined(
             ("by",),
         )
     key = _key(frame, by)
-    columns = key.to_frame("_key").join(
-        other.select("_key", *added), on="_key", how="left", maintain_order="left"
-    )
+    columns = key.to_frame("_key").join(other.select("_key", *added), on="_key", how="left", maintain_order="left")
     found = key.is_in(other["_key"].implode()).fill_null(False)
-    return frame.with_columns(columns[name] for name in added), key.fill_null("").set(found, None).alias(
-        ", ".join(by)
-    )
+    return frame.with_columns(columns[name] for name in added), key.fill_null("").set(found, None).alias(", ".join(by))
 
 
 def _key(frame: pl.DataFrame, names: list[str]) -> pl.Series:

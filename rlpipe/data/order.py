@@ -14,9 +14,7 @@ from rlpipe.errors import InputError
 Codes = NDArray[np.int64]
 
 
-def arrange(
-    frame: pl.DataFrame, roles: dict[str, Role], session: Role | None
-) -> tuple[pl.DataFrame, Codes | None]:
+def arrange(frame: pl.DataFrame, roles: dict[str, Role], session: Role | None) -> tuple[pl.DataFrame, Codes | None]:
     """Subject, session, trial, unit and sequence in learning order, and that order (None if the file's).
 
     `session` orders the rows even when it is not among the roles, and so restarts nothing.
@@ -37,9 +35,7 @@ def arrange(
         sitting = _by_appearance(pl.Series(unit * len(sessions) + label))[1]
         if trial:
             restarts = _numbers_repeat(unit, time)
-            rank = restarts * _session_rank(
-                frame, session, sessions, label, sitting, restarts, "session" in roles
-            )
+            rank = restarts * _session_rank(frame, session, sessions, label, sitting, restarts, "session" in roles)
     order = _order(unit, rank, time)
     rows = slice(None) if order is None else order
     _check(frame, roles, session, sitting, time, rows)

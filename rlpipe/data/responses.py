@@ -43,9 +43,7 @@ def code_choices(
     misses = set(map(_meaning, missing))
     seen = {value: _meaning(value) for value in distinct.sort() if _meaning(value) not in misses}
     if labels is not None and n_options not in (None, len(labels)):
-        message = (
-            f"`{name}` has {n_options} options in this model, not {len(labels)}. List {n_options} labels."
-        )
+        message = f"`{name}` has {n_options} options in this model, not {len(labels)}. List {n_options} labels."
         raise InputError(message, ("data", "choices"))
     # Count the values: by taking the largest, an undeclared code such as 99 would be an option.
     options = list(labels or range(1, (n_options or max(len(set(seen.values())), 2)) + 1))
@@ -61,9 +59,7 @@ def code_choices(
             ("data", "choices") if labels else role.key,
         )
     if both := [label for label in options if _meaning(label) in misses]:
-        message = (
-            f"{some(both)} is also an option of `{name}`. Remove it here, or list the options as `choices`."
-        )
+        message = f"{some(both)} is also an option of `{name}`. Remove it here, or list the options as `choices`."
         raise InputError(message, ("data", "missing"))
     written = {meaning: value for value, meaning in seen.items()}
     native = [written.get(meaning, _like(cells, options[k])) for meaning, k in index.items()]
@@ -92,9 +88,7 @@ def unanswered(cells: pl.Series, missing: Sequence[Label]) -> pl.Series:
     return blank.fill_null(False)
 
 
-def code_measure(
-    frame: pl.DataFrame, name: str, role: Role, absent: pl.Series, scored: pl.Series
-) -> pl.Series:
+def code_measure(frame: pl.DataFrame, name: str, role: Role, absent: pl.Series, scored: pl.Series) -> pl.Series:
     values = as_numbers(frame[role.name])
     usable = (values > 0).fill_null(False) & ~absent
     if (bad := scored & ~usable).any():

@@ -48,9 +48,7 @@ def assign(
     in_use = {name for role in inherited.keys() - written.keys() for name in inherited[role].names}
     unused = {name for role in inherited.values() for name in role.names} - in_use
     try:
-        frame = sql.derived(
-            frame, {name: text for name, text in layout.derive.items() if name not in unused}, fold
-        )
+        frame = sql.derived(frame, {name: text for name, text in layout.derive.items() if name not in unused}, fold)
     except InputError as error:
         raise InputError(str(error), ("data", "layout")) from None
     # A package's files often lack columns that it does not read itself.
@@ -91,11 +89,9 @@ def _found(name: str, role: Role, columns: list[str], layout_fold: Fold) -> Role
     found = []
     for wanted in role.names:
         prefixed = from_layout and wanted.endswith("*")
-        found += [
-            column for column in columns if prefixed and fold(column).startswith(fold(wanted[:-1]))
-        ] or [find(wanted, columns, role.key, fold, f"Name the right one as `columns.{name}`.")]
+        found += [column for column in columns if prefixed and fold(column).startswith(fold(wanted[:-1]))] or [
+            find(wanted, columns, role.key, fold, f"Name the right one as `columns.{name}`.")
+        ]
     if len(set(found)) < len(found):
-        raise InputError(
-            f"{some(role.names)} name the same column twice. Give each option its own.", role.key
-        )
+        raise InputError(f"{some(role.names)} name the same column twice. Give each option its own.", role.key)
     return Role(found, role.key)

@@ -71,16 +71,12 @@ def _check(expression: str) -> None:
     if _READER.search(expression) or any(token[0].lower() == "select" for token in tokens):
         raise InputError("an expression cannot hold a query or read a file. Use `data.join` to add a table.")
     if any(token["comment"] for token in tokens):
-        raise InputError(
-            "`--` and `/*` would start a comment. Remove it, or write `- -` for two minus signs."
-        )
+        raise InputError("`--` and `/*` would start a comment. Remove it, or write `- -` for two minus signs.")
 
 
 def _as_float(token: re.Match[str]) -> str:
     """Polars reads `260.0` as a decimal, whose arithmetic rounds, but `260.0e0` as a float."""
-    return (
-        f"{token[0]}e0" if token["number"] and "." in token[0] and "e" not in token[0].lower() else token[0]
-    )
+    return f"{token[0]}e0" if token["number"] and "." in token[0] and "e" not in token[0].lower() else token[0]
 
 
 def _remedy(frame: pl.DataFrame, columns: list[str]) -> str:

@@ -66,16 +66,12 @@ def load_table(data: Data, folder: Path, wanted: Collection[str] = ()) -> Table:
 def _doubts(frame: pl.DataFrame, data: Data, claimed: Collection[str]) -> Iterator[str]:
     """What is valid, but more often a slip than meant."""
     for role, effect in (("trial", "rows are taken in file order"), ("session", "values never restart")):
-        if role not in {*data.columns.model_fields_set, *claimed} and (
-            found := matching(role, frame.columns)
-        ):
+        if role not in {*data.columns.model_fields_set, *claimed} and (found := matching(role, frame.columns)):
             yield f"Column '{found[0]}' is not named as `columns.{role}`, so {effect}."
     for name in matching(data.columns.subject or "subject", frame.columns):
         if frame[name].dtype == pl.String:
             labels = frame[name].unique().sort()
-            if len(
-                alike := labels.filter(labels.str.to_lowercase().str.strip_chars_start("0").is_duplicated())
-            ):
+            if len(alike := labels.filter(labels.str.to_lowercase().str.strip_chars_start("0").is_duplicated())):
                 yield f"{some(alike)} count as different subjects, though only case or zeros tell them apart."
 
 

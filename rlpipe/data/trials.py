@@ -25,9 +25,7 @@ class Trials:
     no_schedule: str | None
     """Why these data cannot be simulated, if they cannot."""
 
-    def column(
-        self, name: str, key: Key = (), *, numeric: bool = False, rows: pl.Series | None = None
-    ) -> pl.Series:
+    def column(self, name: str, key: Key = (), *, numeric: bool = False, rows: pl.Series | None = None) -> pl.Series:
         """A covariate over all rows, which must have a value on `rows` (default: those scored)."""
         rows = self.coded["scored"] if rows is None else rows
         subject = str(self.columns["subject"])
@@ -37,9 +35,7 @@ class Trials:
             values = numbers(self.table, name, rows, key, "a covariate")
             return cells if cells.dtype.is_integer() and not numeric else values
         if (blank := cells.is_null() & rows).any():
-            raise InputError(
-                f"{holding(self.table, name, blank)}, but the model reads it. {NUMBER_REMEDY}.", key
-            )
+            raise InputError(f"{holding(self.table, name, blank)}, but the model reads it. {NUMBER_REMEDY}.", key)
         is_label = name in (subject, self.columns.get("session")) or cells.dtype != pl.String
         return cells if is_label else self._factor_or_numbers(cells, key, rows)
 
@@ -48,9 +44,7 @@ class Trials:
         values = as_numbers(cells)
         stray = values.is_null() & cells.is_not_null()
         # Numbers with a decimal comma, a unit or a typeset minus count as numbers here.
-        numeric = cells.filter(rows).str.contains(
-            r"^[-+\u2212$€£]?[\d.,' \u00a0\u202f]*\d([eE][-+]?\d+)? ?[%€]?$"
-        )
+        numeric = cells.filter(rows).str.contains(r"^[-+\u2212$€£]?[\d.,' \u00a0\u202f]*\d([eE][-+]?\d+)? ?[%€]?$")
         if not stray.any() or numeric.sum() * 2 < len(numeric):
             return cells
         if not (stray & rows).any():

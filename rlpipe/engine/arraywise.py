@@ -19,9 +19,9 @@ Dims = int | Sequence[int] | None
 def _reduction(combine: Callable[[Scalar, Scalar], Scalar], empty: float | None = None) -> Callable[..., Any]:
     def run(x: Nodes, dim: Dims = None, keepdim: bool = False, dtype: object = None) -> Any:
         axes = (dim,) if isinstance(dim, int) else tuple(dim or range(x.ndim))
-        start = {} if x.size else {"initial": empty}
+        start: dict[str, Any] = {} if x.size else {"initial": empty}
         by_pairs = np.frompyfunc(combine, 2, 1, identity=None)
-        return by_pairs.reduce(x, axes if x.ndim else None, keepdims=keepdim, **start)  # type: ignore[call-overload]
+        return by_pairs.reduce(x, axes if x.ndim else None, keepdims=keepdim, **start)
 
     return run
 
@@ -69,27 +69,20 @@ def _logsumexp(x: Nodes, dim: Dims, keepdim: bool = False) -> Any:
     return total if keepdim else _sum(total, dim)
 
 
-def _matches(
-    shape: Sequence[int], place: Sequence[Scalar | int]
-) -> list[tuple[tuple[int, ...], Scalar | int]]:
+def _matches(shape: Sequence[int], place: Sequence[Scalar | int]) -> list[tuple[tuple[int, ...], Scalar | int]]:
     """Every cell that `place` may name, with the node that says whether it does."""
-    options = [
-        [(index, 1)]
-        if isinstance(index, int)
-        else [(k, index.equals(k) + index.equals(k - n)) for k in range(n)]
+    options: list[list[tuple[int, Any]]] = [
+        [(index, 1)] if isinstance(index, int) else [(k, index.equals(k) + index.equals(k - n)) for k in range(n)]
         for n, index in zip(shape, place, strict=True)
     ]
-    return [
-        (tuple(k for k, _ in cell), reduce(operator.mul, (hit for _, hit in cell)))
-        for cell in product(*options)
-    ]
+    return [(tuple(k for k, _ in cell), reduce(operator.mul, (hit for _, hit in cell))) for cell in product(*options)]
 
 
 def _read(x: Nodes, places: Sequence[Any]) -> Any:
     """x[places], with one broadcast index array for each dimension."""
 
     def one(*place: Scalar | int) -> Scalar:
-        value = x.flat[0].graph.constant(np.nan)  # an index out of range must not pass for another
+        value = x.item(0).graph.constant(np.nan)  # an index out of range must not pass for another
         for cell, hit in _matches(x.shape, place):
             value = value.graph.apply("select", hit, x[cell], value)
         return value

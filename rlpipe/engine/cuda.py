@@ -24,9 +24,7 @@ def to_ptx(work: Value) -> str:
     b = ir.IRBuilder(entry.append_basic_block())
 
     def register(name: str) -> Value:
-        reader = ir.Function(
-            work.module, ir.FunctionType(ir.IntType(32), []), f"llvm.nvvm.read.ptx.sreg.{name}.x"
-        )
+        reader = ir.Function(work.module, ir.FunctionType(ir.IntType(32), []), f"llvm.nvvm.read.ptx.sreg.{name}.x")
         return b.zext(b.call(reader, []), INT)
 
     b.call(work, [b.add(b.mul(register("ctaid"), register("ntid")), register("tid")), *entry.args])

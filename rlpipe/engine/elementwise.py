@@ -7,6 +7,7 @@ autograd emits; which of them to call, and on what, is still autograd's decision
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -97,7 +98,7 @@ def _erfcx_series() -> list[float]:
     """(1 + 2x) exp(x^2) erfc(x) as a polynomial in (x - 3.75) / (x + 3.75), after Shepherd & Laframboise (1981)."""
     from scipy.special import erfcx
 
-    def scaled(t: np.ndarray) -> np.ndarray:
+    def scaled(t: Any) -> Any:
         x = 3.75 * (1 + t) / (1 - t)
         return (1 + 2 * x) * erfcx(x)
 
@@ -172,9 +173,7 @@ ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
     "log_sigmoid_forward": lambda x: -_softplus(-x),
     "log_sigmoid_backward": lambda grad, x, buffer: grad * _sigmoid(-x),
     "softplus": lambda x, beta=1, threshold=20: (x * beta > threshold).select(x, _softplus(x * beta) / beta),
-    "softplus_backward": lambda grad, x, beta, threshold: (
-        grad * (x * beta > threshold).select(1, _sigmoid(x * beta))
-    ),
+    "softplus_backward": lambda grad, x, beta, threshold: grad * (x * beta > threshold).select(1, _sigmoid(x * beta)),
     "tanh": _tanh,
     "tanh_backward": lambda grad, output: grad * (1 - output * output),
     "sin": lambda x: _sin_of_half_turns(x / math.pi),

@@ -43,10 +43,7 @@ class Fused:
     ) -> None:
         program, kernel = self.program, self._kernel
         # The kernel trusts these shapes with raw pointers.
-        assert (
-            lanes.shape[:2] == (len(units), program.n_coefficients)
-            and data.rows.shape[1] == program.n_columns
-        )
+        assert lanes.shape[:2] == (len(units), program.n_coefficients) and data.rows.shape[1] == program.n_columns
         assert lanes.dtype == data.rows.dtype == torch.float64 and units.dtype == torch.int64
         n_blocks = lanes.shape[2] // kernel.width
         n_trials = int(data.rows_per_unit[units].sum()) * n_blocks

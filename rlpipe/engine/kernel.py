@@ -80,9 +80,7 @@ class _Emitter:
             values = [next(initial) for _ in range(lookup.width)]
             with self._loop(INT(0), INT(lookup.n_rows)) as index:
                 self._store(self._cells(start, index, lookup.width), values)
-                self._store(
-                    self._cells(start + self.n_cells, index, lookup.width), [self.zero] * lookup.width
-                )
+                self._store(self._cells(start + self.n_cells, index, lookup.width), [self.zero] * lookup.width)
 
         with self._loop(first, end) as row:
             homes = self._homes(row, 0)
@@ -111,9 +109,7 @@ class _Emitter:
             self._add([self.loglik, *self.gradient, *homes], values)
 
         totals = list(self.state)
-        for lookup, start, sums in zip(
-            self.program.lookups, self.lookup_starts, self.row_adjoints, strict=True
-        ):
+        for lookup, start, sums in zip(self.program.lookups, self.lookup_starts, self.row_adjoints, strict=True):
             self._store(sums, [self.zero] * lookup.width)
             with self._loop(INT(0), INT(lookup.n_rows)) as index:
                 self._add(sums, map(self._load, self._cells(start + self.n_cells, index, lookup.width)))
@@ -142,9 +138,7 @@ class _Emitter:
 
     def _cells(self, start: int, index: Value, width: int) -> list[Value]:
         slot = partial(self._offset, index, width)
-        places = (
-            self._offset(slot(start + k), self.arg["n_threads"], self.arg["thread"]) for k in range(width)
-        )
+        places = (self._offset(slot(start + k), self.arg["n_threads"], self.arg["thread"]) for k in range(width))
         return [self._at("scratch", self.b.mul(place, INT(self.width))) for place in places]
 
     def _datum(self, row: Value, column: int) -> Value:

@@ -117,9 +117,7 @@ class Tracer(TorchDispatchMode):
             return self.nodes(args[0])
         if name in REARRANGING and not (name == "constant_pad_nd" and any(args[2:])):
             number = np.frompyfunc(lambda node: node.number, 1, 1)
-            numbered = tree_map_only(
-                Tensor, lambda x: torch.tensor(np.array(number(self.nodes(x)), int)), args
-            )
+            numbered = tree_map_only(Tensor, lambda x: torch.tensor(np.array(number(self.nodes(x)), int)), args)
             return np.frompyfunc(self.graph.nodes.__getitem__, 1, 1)(func(*numbered, **kwargs).numpy())
         if name.startswith("index") and any(
             x.dtype == torch.bool for x in tree_leaves(args[1]) if isinstance(x, Tensor)

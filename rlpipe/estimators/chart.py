@@ -52,9 +52,7 @@ class Chart:
         later = torch.einsum("...ik,kj->...ij", parts, self._after)
         by_angle = (by_factor * own + later * cotangent) * (spreads * self.scales)[..., None]
         rows, columns = self._places
-        return torch.cat(
-            [by_fixed @ self.basis, parts.sum(-1) * self.scales, by_angle[..., rows, columns]], -1
-        )
+        return torch.cat([by_fixed @ self.basis, parts.sum(-1) * self.scales, by_angle[..., rows, columns]], -1)
 
     def pack(self, fixed: Tensor, spreads: Tensor, correlation: Tensor) -> Tensor:
         order = torch.tensor([effect for block in self.blocks for effect in block], dtype=torch.long)

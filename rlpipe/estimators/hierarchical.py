@@ -14,12 +14,13 @@ from rlpipe.estimators.marginal import Integration, Marginal
 from rlpipe.estimators.nodes import ladder
 from rlpipe.estimators.optimise import safe_inverse
 from rlpipe.estimators.result import Estimates, quantities
-from rlpipe.estimators.search import MIN_CURVATURE, Maximum, search
+from rlpipe.estimators.search import Maximum, search
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Likelihood, Model
 
 MAX_QUADRATURE_EFFECTS = 4
 N_STARTS = 16
+FLAT_SE = 5.0  # in the chart's coordinates, where that spans the whole of a rate's range
 NEAR_BOUND = 1e-4  # of a parameter's range
 
 
@@ -28,9 +29,7 @@ def choose_integration(model: Model, settings: Fit) -> Integration:
     if settings.integration == "auto":
         return "quadrature" if n_effects <= MAX_QUADRATURE_EFFECTS else "importance"
     if settings.integration == "quadrature" and n_effects and len(ladder("quadrature", n_effects)) < 2:
-        raise InputError(
-            f"{n_effects} effects for each subject are too many for quadrature. Use integration: auto."
-        )
+        raise InputError(f"{n_effects} effects for each subject are too many for quadrature. Use integration: auto.")
     return settings.integration
 
 
@@ -42,7 +41,8 @@ def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit) -> Est
     x = best.x
     peak, mean, covariance = marginal.posterior(torch.arange(len(x)), x)
 
-    curved = (torch.linalg.eigvalsh(best.information) > MIN_CURVATURE / 2).all(1)
+    variances = safe_inverse(best.information, 1e-12).diagonal(0, 1, 2)[:, : chart.sizes[0]]
+    curved = (torch.linalg.eigvalsh(best.information) > 1e-6).all(1) & (variances < FLAT_SE**2).all(1)
     population = x.new_full((*x.shape, 4), math.nan)
     population[:, :, 0] = quantity_values(chart, x)
     if len(sound := (best.converged & curved).nonzero()[:, 0]) and x.shape[1]:
@@ -63,17 +63,15 @@ def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit) -> Est
         "flat": ~curved,
         "imprecise": ~best.accurate,
     }
-    status = [
-        next((name for name, found in problems.items() if found[k]), "converged") for k in range(len(x))
-    ]
+    status = [next((name for name, found in problems.items() if found[k]), "converged") for k in range(len(x))]
     refined = len(marginal.node_counts) > 1
     fits = {
         "loglik": (peak + best.correction).numpy(),
         "status": status,
         "integration": marginal.integration if predictors.effects else "none",
         "nodes": x.new_tensor(marginal.node_counts)[marginal.rungs + refined].mean(1).numpy(),
-        "loglik_error": best.correction.abs().numpy() if refined else None,
-        "estimate_error": best.shift.numpy() if refined else None,
+        "loglik_error": best.error[:, 0].numpy() if refined else None,
+        "estimate_error": best.error[:, 1].numpy() if refined else None,
     }
     errors = {"loglik_error": pl.Float64, "estimate_error": pl.Float64}
     table = pl.DataFrame(fits, schema_overrides=errors, nan_to_null=True)
@@ -88,9 +86,7 @@ def chart_of(model: Model) -> Chart:
         for name, form in model.spec.free.items()
     }
     sizes = {name: math.sqrt((values**2).mean()) or 1 for name, values in predictors.columns.items()}
-    scales = [
-        units[name] / (1 if column == INTERCEPT else sizes[column]) for name, column in predictors.effects
-    ]
+    scales = [units[name] / (1 if column == INTERCEPT else sizes[column]) for name, column in predictors.effects]
     basis = predictors.basis * predictors.basis.new_tensor([units[name] for name, _ in predictors.terms])
     return Chart(basis, basis.new_tensor(scales), predictors.blocks)
 
@@ -98,10 +94,7 @@ def chart_of(model: Model) -> Chart:
 def _start(model: Model, likelihood: Likelihood, chart: Chart) -> Tensor:
     """The best of a few guesses around the typical values, all subjects being alike; then a usual spread."""
     predictors, free = model.predictors, model.spec.free
-    centre = [
-        model.typical_predictor(n) if form.start is None else form.link(form.start)
-        for n, form in free.items()
-    ]
+    centre = [model.typical_predictor(n) if form.start is None else form.link(form.start) for n, form in free.items()]
     reach = [0 if form.start is not None else 6 * model.typical_sd(name) for name, form in free.items()]
     offsets = torch.quasirandom.SobolEngine(max(1, len(free))).draw(N_STARTS, dtype=torch.float64) - 0.5
     offsets = offsets[:, : len(free)].roll(-1, 0)  # the second Sobol point is the centre
@@ -133,9 +126,7 @@ def _at_bound(model: Model, fixed: Tensor) -> Tensor:
     found = torch.zeros(len(fixed), dtype=torch.bool)
     for values, (name, form) in zip(typical, model.spec.free.items(), strict=True):
         link = form.link
-        margin = NEAR_BOUND * (
-            link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name))
-        )
+        margin = NEAR_BOUND * (link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name)))
         natural = link.to_natural(values)
         found |= ((natural < link.lower + margin) | (natural > link.upper - margin)).any(1)
     return found

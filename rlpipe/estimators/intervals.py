@@ -25,9 +25,7 @@ def population_intervals(
     estimate, jacobian = quantity_values(chart, x), _jacobian(chart, x)
     se = (jacobian.mT * torch.linalg.solve(curvature, jacobian.mT)).sum(1).clamp(min=0).sqrt()
     sides = x.new_tensor([-1, 1])
-    (fixed, spread, cor), (fixed_se, spread_se, cor_se) = (
-        v[:, :, None].split(chart.sizes, 1) for v in (estimate, se)
-    )
+    (fixed, spread, cor), (fixed_se, spread_se, cor_se) = (v[:, :, None].split(chart.sizes, 1) for v in (estimate, se))
 
     critical = x.new_full((fixed.shape[1],), Z) if method == "wald" else _t_quantiles(predictors)
     if method == "profile":
@@ -66,9 +64,7 @@ def _t_quantiles(predictors: Predictors) -> Tensor:
     for parameter, name in terms:
         rivals = [term for term in between if term[0] == parameter]
         if (parameter, name) in between:
-            by_subject = (
-                len(rivals) > 1 or name != INTERCEPT or any(p == parameter for p, _ in predictors.effects)
-            )
+            by_subject = len(rivals) > 1 or name != INTERCEPT or any(p == parameter for p, _ in predictors.effects)
         else:
             slopes = (column for p, column in predictors.effects if p == parameter)
             by_subject = any(set(slope.split(":")) <= set(name.split(":")) for slope in slopes)
@@ -93,9 +89,7 @@ def subject_intervals(
     centres, variances = places[..., 0], places[..., 1:].square().sum(-1) + 1e-10
 
     own = torch.einsum("spc,nscd,spd->nsp", averages, covariance, averages).clamp(min=0) + 1e-10
-    variance = own * variances[:, 1:].mean(1) / variances[:, 0] + (
-        centres[:, 1:] - centres[:, :1]
-    ).square().mean(1)
+    variance = own * variances[:, 1:].mean(1) / variances[:, 0] + (centres[:, 1:] - centres[:, :1]).square().mean(1)
     centre = torch.einsum("spc,nsc->nsp", averages, mean)[..., None]
     ends = torch.cat([centre, centre + x.new_tensor([-Z, Z]) * variance.sqrt()[..., None]], 3)
     return model.to_natural(ends)

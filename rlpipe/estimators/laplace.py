@@ -12,9 +12,7 @@ SECOND_DERIVATIVE_STEP = 1e-5
 THIRD_DERIVATIVE_STEP = 2e-3  # in posterior standard deviations
 
 
-def laplace(
-    likelihood: Likelihood, units: Tensor, mean: Tensor, start: Placement
-) -> tuple[Placement, Moments]:
+def laplace(likelihood: Likelihood, units: Tensor, mean: Tensor, start: Placement) -> tuple[Placement, Moments]:
     """Each subject's mode, searched from the centre of `start`, and the moments that stand in there."""
     factor, q = start.factor, start.factor.shape[1]
     mode = _find_modes(likelihood, units, mean, factor, start.to_effects[:, :, :1].clone())

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.laplace import laplace
-from rlpipe.estimators.nodes import Method, ladder, nodes
+from rlpipe.estimators.nodes import Method, ladder, rotations
 from rlpipe.estimators.subject import Moments, Placement, integrate, refit_site
 from rlpipe.model import Likelihood
 
@@ -31,9 +31,7 @@ class Marginal:
     rungs: Tensor  # [problem, subject]: each one's place on the ladder of rules
 
     @classmethod
-    def of(
-        cls, likelihood: Likelihood, loadings: Tensor, chart: Chart, integration: Integration
-    ) -> "Marginal":
+    def of(cls, likelihood: Likelihood, loadings: Tensor, chart: Chart, integration: Integration) -> "Marginal":
         n_subjects, n_coefficients, _ = loadings.shape
         units = torch.arange(likelihood.n_sets * n_subjects).view(-1, n_subjects)
         sites = torch.zeros(*units.shape, len(chart.scales), 1 + n_coefficients, dtype=torch.float64)
@@ -46,7 +44,8 @@ class Marginal:
 
     @property
     def node_counts(self) -> tuple[int, ...]:
-        return (1,) if self.integration == "laplace" else ladder(self._method, len(self.chart.scales))
+        rungs = ladder(self._method, len(self.chart.scales))
+        return (1,) if self.integration == "laplace" else tuple(rung.size for rung in rungs)
 
     def __call__(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The value [problem] and gradient [problem, coordinate]."""
@@ -114,16 +113,25 @@ class Marginal:
         return placement, self._moments(units, placement, rungs.flatten())
 
     def _moments(self, units: Tensor, placement: Placement, rungs: Tensor, floor: float = 0) -> Moments:
-        q = len(self.chart.scales)
-        used = rungs.unique().tolist()
-        inputs = units, placement.to_effects, placement.to_coefficients
-        rules = [nodes(self._method, q, ladder(self._method, q)[rung]) for rung in used]
+        places = placement.to_effects, placement.to_coefficients
+        if self._method == "quadrature":
+            return self._by_rung(units, *places, rungs, floor)
+        turns = rotations(len(self.loadings), len(self.chart.scales))[units % len(self.loadings)]
+        value, points, gradients = self._by_rung(units, places[0].bmm(turns), places[1].bmm(turns), rungs, floor)
+        return Moments(value, turns.bmm(points).bmm(turns.mT), gradients.bmm(turns.mT))
+
+    def _by_rung(
+        self, units: Tensor, to_effects: Tensor, to_coefficients: Tensor, rungs: Tensor, floor: float
+    ) -> Moments:
+        rules, used = ladder(self._method, len(self.chart.scales)), rungs.unique().tolist()
         if len(used) == 1:
-            return integrate(self.likelihood, *inputs, rules[0], floor)
+            return integrate(self.likelihood, units, to_effects, to_coefficients, rules[used[0]].nodes(), floor)
         groups = [(rungs == rung).nonzero()[:, 0] for rung in used]
         parts = [
-            integrate(self.likelihood, inputs[0][group], inputs[1][group], inputs[2][group], rule, floor)
-            for group, rule in zip(groups, rules, strict=True)
+            integrate(
+                self.likelihood, units[group], to_effects[group], to_coefficients[group], rules[rung].nodes(), floor
+            )
+            for group, rung in zip(groups, used, strict=True)
         ]
         back = torch.cat(groups).argsort()
         return Moments(*(torch.cat(field)[back] for field in zip(*parts, strict=True)))

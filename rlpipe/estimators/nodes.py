@@ -1,20 +1,28 @@
-"""Ladders of ever finer rules for integrating against a standard normal distribution."""
+"""Ladders of ever finer rules for integrating against a standard normal distribution.
+
+A learning parameter's likelihood often levels off on one side, which gives its posterior a tail as wide as the
+population. Gauss-Hermite rules are best for a posterior that is nearly normal, but converge slowly on that, so
+the finer rules all reach further out.
+"""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
 Method = Literal["quadrature", "importance"]
 
-POINTS_PER_EFFECT = (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-MAX_NODES = 33_000
-DRAWS = (64, 256, 1024, 4096, 16384)
-BLOCK = 8  # lanes come in blocks, so a rule with fewer nodes is no cheaper
+MAX_NODES = 40_000
+HERMITE_POINTS = {1: (8, 16), 2: (4, 6), 3: (3, 4, 6)}
+STRETCH = 0.5
+DRAWS = (128, 512, 2048, 8192, 32768)
+TAIL_DEGREES = 8
 
 
 @dataclass(frozen=True)
@@ -27,44 +35,69 @@ class Nodes:
     offsets: Tensor
     """The log of each weight over the normal density at its node, without that density's constant."""
 
+    @classmethod
+    def of(cls, z: Tensor, log_weights: Tensor) -> "Nodes":
+        points, log_weights = torch.cat([torch.ones_like(log_weights)[None], z]), log_weights.log_softmax(0)
+        products = (points[:, None] * points).flatten(0, 1)
+        return cls(points, products, log_weights.exp(), log_weights + z.square().sum(0) / 2)
+
+
+@dataclass(frozen=True)
+class Rung:
+    size: int
+    nodes: Callable[[], Nodes]
+
 
 @cache
-def ladder(method: Method, n_effects: int) -> tuple[int, ...]:
-    """The number of nodes on each rung."""
+def ladder(method: Method, n_effects: int) -> tuple[Rung, ...]:
     if n_effects == 0:
-        return (1,)
+        return (Rung(1, cache(partial(_gauss_hermite, 0, 1))),)
     if method == "importance":
-        return DRAWS
-    counts = [points**n_effects for points in POINTS_PER_EFFECT]
-    by_cost = {math.ceil(count / BLOCK): count for count in counts if count <= MAX_NODES}
-    return tuple(by_cost.values())
+        return tuple(Rung(count, cache(partial(_sobol, n_effects, count))) for count in DRAWS)
+    counts = HERMITE_POINTS.get(n_effects, (3, 4))
+    rungs = [Rung(count**n_effects, cache(partial(_gauss_hermite, n_effects, count))) for count in counts]
+    for level in range(7):
+        step, radius = 0.7 / 2 ** (level / 2), 3.9 + 0.25 * level
+        if (size := _count_in_ball(n_effects, radius / step)) > 1.5 * rungs[-1].size:
+            rungs.append(Rung(size, cache(partial(_trapezoid, n_effects, step, radius))))
+    return tuple(rung for rung in rungs if rung.size <= MAX_NODES)
 
 
 @cache
-def nodes(method: Method, n_effects: int, count: int) -> Nodes:
-    if n_effects == 0:
-        z, weights = torch.zeros(0, 1, dtype=torch.float64), torch.ones(1, dtype=torch.float64)
-    else:
-        z, weights = (_sobol if method == "importance" else _gauss_hermite)(n_effects, count)
-    points = torch.cat([torch.ones_like(weights)[None], z])
-    products = (points[:, None] * points).flatten(0, 1)
-    return Nodes(points, products, weights, weights.log() + z.square().sum(0) / 2)
+def rotations(n_subjects: int, n_effects: int) -> Tensor:
+    """[subject, 1 + effect, 1 + effect]: a turn of the nodes for each subject, so that their errors are independent."""
+    normal = np.random.default_rng(0).standard_normal((n_subjects, n_effects, n_effects))
+    turns = torch.eye(1 + n_effects, dtype=torch.float64).repeat(n_subjects, 1, 1)
+    turns[:, 1:, 1:] = torch.linalg.qr(torch.from_numpy(normal))[0]
+    return turns
 
 
-def _gauss_hermite(n_effects: int, count: int) -> tuple[Tensor, Tensor]:
-    z, weights = np.polynomial.hermite_e.hermegauss(round(count ** (1 / n_effects)))
-    grid = np.indices([len(z)] * n_effects).reshape(n_effects, -1)
-    return torch.from_numpy(z[grid]), torch.from_numpy((weights / weights.sum())[grid].prod(0))
+def _gauss_hermite(n_effects: int, count: int) -> Nodes:
+    z, weights = np.polynomial.hermite_e.hermegauss(count)
+    grid = np.indices([count] * n_effects).reshape(n_effects, count**n_effects)
+    return Nodes.of(torch.from_numpy(z[grid]), torch.from_numpy(np.log(weights)[grid].sum(0)))
 
 
-def _sobol(n_effects: int, count: int) -> tuple[Tensor, Tensor]:
-    """Mirrored Sobol points, drawn wider than the normal so that a long tail cannot hide from them."""
-    cube = torch.quasirandom.SobolEngine(n_effects, scramble=True, seed=0).draw(
-        count // 2, dtype=torch.float64
-    )
-    half = torch.special.ndtri(cube.clamp(1e-12, 1 - 1e-12)).T
-    width = 1 + 0.6 / math.sqrt(n_effects)
-    z = width * torch.cat([half, -half], 1)
-    weights = (z.square().sum(0) * (width**-2 - 1) / 2).softmax(0)
-    root = torch.linalg.cholesky((z * weights) @ z.T)  # makes the second moments exact
-    return torch.linalg.solve_triangular(root, z, upper=False), weights
+def _trapezoid(n_effects: int, step: float, radius: float) -> Nodes:
+    """An even grid within a ball, stretched by sinh."""
+    half = int(radius / step)
+    grid = np.indices([2 * half + 1] * n_effects).reshape(n_effects, -1) - half
+    t = torch.from_numpy(STRETCH * step * grid[:, (grid**2).sum(0) <= int((radius / step) ** 2)])
+    z = t.sinh() / STRETCH
+    return Nodes.of(z, (t.cosh().log() - z.square() / 2).sum(0))
+
+
+def _count_in_ball(n_effects: int, radius: float) -> int:
+    limit = int(radius**2)
+    by_square = np.bincount(np.arange(-math.isqrt(limit), math.isqrt(limit) + 1) ** 2).astype(float)
+    return int(np.polynomial.polynomial.polypow(by_square, n_effects, n_effects)[: limit + 1].sum())
+
+
+def _sobol(n_effects: int, count: int) -> Nodes:
+    """Mirrored pairs of scrambled Sobol points, under Student's t on each axis."""
+    cube = torch.quasirandom.SobolEngine(n_effects, scramble=True, seed=0).draw(count // 2, dtype=torch.float64)
+    half = torch.from_numpy(stdtrit(TAIL_DEGREES, cube.T.numpy().clip(1e-9, 1 - 1e-9)))
+    z = torch.cat([half, -half], 1)
+    log_weights = ((TAIL_DEGREES + 1) / 2 * (z.square() / TAIL_DEGREES).log1p() - z.square() / 2).sum(0)
+    root = torch.linalg.cholesky((z * log_weights.softmax(0)) @ z.T)  # makes the second moments exact
+    return Nodes.of(torch.linalg.solve_triangular(root, z, upper=False), log_weights)

@@ -71,9 +71,7 @@ def _bfgs(inverse: Tensor, step: Tensor, change: Tensor, expected: Tensor) -> Te
     return torch.baddbmm(scaled[:, :, None] * step[:, None], mix.bmm(inverse), mix.mT)
 
 
-def probe(
-    objective: Objective, problems: Tensor, x: Tensor, step: float = 1e-3
-) -> tuple[Tensor, Tensor, Tensor]:
+def probe(objective: Objective, problems: Tensor, x: Tensor, step: float = 1e-3) -> tuple[Tensor, Tensor, Tensor]:
     """The value, the gradient, and a rough information matrix (minus the Hessian) by forward differences."""
     offsets = step * torch.eye(x.shape[1] + 1, dtype=x.dtype)[:, 1:]
     values, gradients = _around(objective, problems, x[:, None] + offsets)

@@ -26,9 +26,7 @@ def profile_fixed(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor
     return torch.where(ends == limits, (ends - centre[:, :, None]) * math.inf, ends * lengths)
 
 
-def profile_spreads(
-    marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, critical: float
-) -> Tensor:
+def profile_spreads(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, critical: float) -> Tensor:
     """[problem, effect, end]"""
     chart = marginal.chart
     n_terms, n_effects, _ = chart.sizes
@@ -39,9 +37,7 @@ def profile_spreads(
     return torch.where(ends == FAR, math.inf, ends * chart.scales[:, None])
 
 
-def profile_correlations(
-    marginal: Marginal, x: Tensor, peak: Tensor, spreads: Tensor, critical: float
-) -> Tensor:
+def profile_correlations(marginal: Marginal, x: Tensor, peak: Tensor, spreads: Tensor, critical: float) -> Tensor:
     """[problem, pair, end], given the spreads' intervals. With a spread of zero, any correlation will do."""
     pairs = marginal.chart.pairs
     ends = x.new_tensor([-1, 1]).repeat(len(x), len(pairs), 1)
@@ -81,9 +77,7 @@ def _ends(
 
     The root deviance is nearly linear in the distance walked, so Newton's method on it takes a step or two.
     """
-    source, which, _ = (
-        index.flatten() for index in torch.meshgrid(*map(torch.arange, limits.shape), indexing="ij")
-    )
+    source, which, _ = (index.flatten() for index in torch.meshgrid(*map(torch.arange, limits.shape), indexing="ij"))
     marginal, peak, critical = marginal.copies(source), peak[source], critical[which]
     origin = (x[source] * directions[which]).sum(1)
     sign, room = (limits.flatten() - origin).sign(), (limits.flatten() - origin).abs()
@@ -107,9 +101,7 @@ def _ends(
         summit = maximise(marginal, live, start, inverse[live], INNER_TOLERANCE, 40)
         x[live], inverse[live], walked[live] = summit.x, summit.inverse, at
 
-        root = (
-            (2 * (peak[live] - summit.value - summit.remaining)).clamp(min=1e-12).sqrt().nan_to_num(math.inf)
-        )
+        root = (2 * (peak[live] - summit.value - summit.remaining)).clamp(min=1e-12).sqrt().nan_to_num(math.inf)
         slope = -(summit.gradient * ridge[live]).sum(1) / root
         miss = critical[live] - root
         inside[live], outside[live] = (
@@ -122,9 +114,7 @@ def _ends(
         usable = (slope > 0) & (newton >= inside[live]) & (newton <= ceiling)
         fallback = torch.where(bounded, (inside[live] + ceiling) / 2, ceiling)
         target[live] = torch.where(usable, newton, fallback).minimum(room[live])
-        close = (
-            usable & (miss.abs() < NEAR_ROOT) & ((newton - at).abs() < NEAR_ROOT * at) & (newton < room[live])
-        )
+        close = usable & (miss.abs() < NEAR_ROOT) & ((newton - at).abs() < NEAR_ROOT * at) & (newton < room[live])
         live = live[~(close | (inside[live] == room[live]) | (outside[live] - inside[live] < 1e-3 * at))]
     return torch.where(target == room, limits.flatten(), origin + sign * target).view(limits.shape)
 

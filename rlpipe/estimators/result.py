@@ -53,6 +53,4 @@ def long_table(values: Tensor, names: list[str], *axes: pl.DataFrame) -> pl.Data
     positions = np.indices(values.shape[:-1]).reshape(len(axes), -1)
     labels = [column for axis, position in zip(axes, positions, strict=True) for column in axis[position]]
     numbers = values.flatten(0, -2).to(torch.float64).numpy()
-    return pl.DataFrame(
-        [*labels, *(pl.Series(n, numbers[:, k], nan_to_null=True) for k, n in enumerate(names))]
-    )
+    return pl.DataFrame([*labels, *(pl.Series(n, numbers[:, k], nan_to_null=True) for k, n in enumerate(names))])

@@ -15,27 +15,12 @@ GAIN_TOLERANCE = 1e-6
 CONVERGED_SHIFT = 0.05  # in standard errors
 ANGLE_RIDGE = 1e-2  # an angle is rightly flat where a spread is zero
 MIN_CURVATURE = 1e-2
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """How much the next finer rule may change the answer."""
-
-    shift: float
-    """In standard errors."""
-    loglik: float
-
-    def for_subjects(self, count: int) -> "Tolerance":
-        """Past 100 subjects, hold each one's accuracy, so that time grows no faster than the data."""
-        growth = max(1, count / 100)
-        return Tolerance(self.shift * growth**0.25, self.loglik * growth)
-
-
-TOLERANCES = {
-    "quadrature": Tolerance(0.02, 0.02),
-    "importance": Tolerance(0.1, 0.2),
-    "laplace": Tolerance(0, 0),
-}
+# In standard errors: wide enough to average over kinks in the likelihood, yet a flat ridge still looks flat.
+HESSIAN_STEP = 0.15
+CHEAP_NODES = 200  # past this many, each digit costs dearly, so the tolerances widen...
+MAX_SLACK = 5  # ...up to this factor
+TOLERANCES = {"quadrature": (0.02, 0.02), "importance": (0.2, 0.1)}
+"""How much the next finer rule may change the log-likelihood, and the estimates in standard errors."""
 
 
 @dataclass
@@ -46,8 +31,8 @@ class Maximum:
     information: Tensor
     correction: Tensor
     """What the next finer rule adds to the log-likelihood."""
-    shift: Tensor
-    """How far, in standard errors, that rule moved the estimates."""
+    error: Tensor
+    """[problem, 2]: how far that rule moved the log-likelihood, and the estimates in standard errors."""
     converged: Tensor
     accurate: Tensor
 
@@ -55,7 +40,14 @@ class Maximum:
     def of_nothing(cls, n_problems: int) -> "Maximum":
         """Where every parameter is fixed."""
         zeros, yes = torch.zeros(n_problems, dtype=torch.float64), torch.ones(n_problems, dtype=torch.bool)
-        return cls(zeros.new_zeros(n_problems, 0), zeros.new_zeros(n_problems, 0, 0), zeros, zeros, yes, yes)
+        return cls(
+            zeros.new_zeros(n_problems, 0),
+            zeros.new_zeros(n_problems, 0, 0),
+            zeros,
+            zeros.new_zeros(n_problems, 2),
+            yes,
+            yes,
+        )
 
 
 def search(marginal: Marginal, x: Tensor) -> Maximum:
@@ -68,22 +60,18 @@ def search(marginal: Marginal, x: Tensor) -> Maximum:
 
 
 def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
-    """Further starts, along each spread's ridge if that is not concave.
+    """Further starts, along each spread's ridge, where Laplace's approximation may have several maxima.
 
-    Laplace's approximation has a spike, and so a local maximum, wherever a subject's mode is about to split.
+    It has a spike wherever a subject's mode is about to split, which shows as a posterior wider than the prior.
     """
     n_terms, n_effects, _ = marginal.chart.sizes
-    covariance = safe_inverse(best.information, 1.0)
+    posterior = marginal.posterior(torch.arange(len(best.x)), best.x)[2].diagonal(0, 2, 3)[:, :, :n_effects]
+    prior = marginal.chart.describe(best.x)[1].square()
+    suspect = ((posterior.amax(1) > 1.25 * prior + 1e-6).any(1) | ~best.converged).nonzero()[:, 0]
+    covariance = safe_inverse(best.information[suspect], 1.0)
     ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, n_terms : n_terms + n_effects]
-    points = best.x[:, None, None] + torch.linspace(-2, 2, 9)[:, None] * ridges[:, :, None]
-    owners = torch.arange(len(points))[:, None, None].expand(points.shape[:3])
-    gradients = marginal(owners.flatten(), points.flatten(0, 2))[1].view(points.shape)
-    convex = (gradients * ridges[:, :, None]).sum(3).diff() > 0
-    # Mirrored about zero, a spread's ridge is convex there for no such reason.
-    spreads = points[..., n_terms : n_terms + n_effects].diagonal(0, 1, 3).mT
-    far = spreads * spreads[:, :, 4:5].sign() > spreads[:, :, 4:5].abs() * 0.6
-    rippled = (convex & far[:, :, 1:] & far[:, :, :-1]).any(2) | ~best.converged[:, None]
-    return owners[rippled].flatten(), points[rippled].flatten(0, 1)
+    points = best.x[suspect, None, None] + torch.linspace(-2, 2, 8)[:, None] * ridges[:, :, None]
+    return suspect.repeat_interleave(8 * n_effects), points.flatten(0, 2)
 
 
 def _restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -> None:
@@ -109,7 +97,7 @@ def _restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) 
 def _climb(marginal: Marginal, x: Tensor) -> Maximum:
     n_problems, n = x.shape
     zeros, no = x.new_zeros(n_problems), torch.zeros(n_problems, dtype=torch.bool)
-    best = Maximum(x.clone(), x.new_zeros(n_problems, n, n), zeros, zeros.clone(), no, no.clone())
+    best = Maximum(x.clone(), x.new_zeros(n_problems, n, n), zeros, x.new_zeros(n_problems, 2), no, no.clone())
     inverse = torch.zeros_like(best.information)
     live, rough = torch.arange(n_problems), ~no
     for round_number in range(MAX_ROUNDS):
@@ -143,15 +131,15 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
         return done
     problems, x, gradient = problems[settled], x[settled], gradient[settled]
 
-    # Wide enough to average over kinks in the likelihood, and narrow enough to see a flat ridge as flat.
-    steps = (0.1 * safe_inverse(inverse[problems], 1e-12).diagonal(0, 1, 2).rsqrt()).clamp(1e-6, 5e-3)
+    widest = 1e-4 if marginal.integration == "laplace" else HESSIAN_STEP  # Laplace's surface has narrow spikes
+    steps = (HESSIAN_STEP * safe_inverse(inverse[problems], 1e-12).diagonal(0, 1, 2).rsqrt()).clamp(1e-6, widest)
     curvature = information(marginal, problems, x, steps).nan_to_num(0, 0, 0)
     curvature.diagonal(0, 1, 2)[:, sum(marginal.chart.sizes[:2]) :] += ANGLE_RIDGE
     inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
     step = inverse[problems].bmm(gradient[:, :, None])[:, :, 0]
     sizes, directions = torch.linalg.eigh(curvature)
     saddle = sizes[:, 0] < -10 * MIN_CURVATURE
-    close = (step * gradient).sum(1).sqrt() < CONVERGED_SHIFT + best.shift[problems]
+    close = (step * gradient).sum(1).sqrt() < CONVERGED_SHIFT + best.error[problems, 1]
 
     step = torch.where(saddle[:, None], 0.2 * directions[:, :, 0], step * best.accurate[problems, None])
     best.x[problems] = x + step / (5 * step.abs().amax(1, keepdim=True)).clamp(min=1)
@@ -173,17 +161,18 @@ def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     (value, finer_value), (gradient, finer_gradient) = values.chunk(2), gradients.chunk(2)
     value_error, gradient_error = finer_value - value, finer_gradient - gradient
 
-    def in_standard_errors(errors: Tensor) -> Tensor:
-        return (errors.bmm(inverse) * errors).sum(2).sqrt()
+    def sizes(values: Tensor, gradients: Tensor) -> Tensor:
+        return torch.stack([values.abs(), (gradients.bmm(inverse) * gradients).sum(2).sqrt()], 2)
 
-    tolerance = TOLERANCES[marginal.integration].for_subjects(rungs.shape[1])
-    correction, shift = value_error.sum(1), in_standard_errors(gradient_error.sum(1, keepdim=True))[:, 0]
-    blame = torch.maximum(
-        value_error.abs() / tolerance.loglik, in_standard_errors(gradient_error) / tolerance.shift
-    )
-    # Errors that happen to cancel between subjects are no sign of accuracy, so their joint size counts too.
-    accurate = (correction.abs() < tolerance.loglik) & (shift < tolerance.shift) & (blame.norm(dim=1) < 1)
-    climb = ~accurate[:, None] & (blame * rungs.shape[1] > 1) & (rungs + 1 < top)
+    tolerance = x.new_tensor(TOLERANCES[marginal.integration])
+    # Past 100 subjects, hold each one's accuracy, so that time grows no faster than the data.
+    tolerance *= max(1, rungs.shape[1] / 100) ** x.new_tensor([1, 0.25])
+    each, net = sizes(value_error, gradient_error), sizes(value_error.sum(1, True), gradient_error.sum(1, True))
+    error = torch.maximum(net[:, 0], each.norm(dim=1))  # errors that happen to cancel are no sign of accuracy
+    blame, excess = (each / tolerance).amax(2), (error / tolerance).amax(1)
+    slack = (x.new_tensor(marginal.node_counts)[rungs].mean(1) / CHEAP_NODES).sqrt().clamp(1, MAX_SLACK)
+    climb = (excess > slack)[:, None] & (blame * rungs.shape[1] > slack[:, None]) & (rungs + 1 < top)
     marginal.rungs[problems] = rungs + climb
-    best.correction[problems], best.shift[problems], best.accurate[problems] = correction, shift, accurate
+    best.correction[problems], best.error[problems] = value_error.sum(1), error
+    best.accurate[problems] = excess <= MAX_SLACK
     return finer_gradient.sum(1), ~climb.any(1)

@@ -97,16 +97,12 @@ def integrate(
     """The log integral, less the placement's log volume. `floor` mixes the rule's own weights into the moments."""
     at_once = max(1, LANES_AT_ONCE // len(rule.weights))
     if len(units) > at_once:
-        pieces = zip(
-            units.split(at_once), to_effects.split(at_once), to_coefficients.split(at_once), strict=True
-        )
+        pieces = zip(units.split(at_once), to_effects.split(at_once), to_coefficients.split(at_once), strict=True)
         results = [integrate(likelihood, *piece, rule, floor) for piece in pieces]
         return Moments(*map(torch.cat, zip(*results, strict=True)))
 
     loglik, gradient = likelihood(units, to_coefficients @ rule.points)
-    terms = loglik.addmm(to_effects.mT.bmm(to_effects).flatten(1), rule.products, alpha=-0.5).add_(
-        rule.offsets
-    )
+    terms = loglik.addmm(to_effects.mT.bmm(to_effects).flatten(1), rule.products, alpha=-0.5).add_(rule.offsets)
     terms.nan_to_num_(-math.inf, -math.inf, -math.inf)  # a node so far out that the model overflows
     top = terms.amax(1, keepdim=True)
     weights = terms.sub_(top).clamp_(min=-200).exp_()

@@ -28,10 +28,7 @@ __all__ = [
 ]
 
 FAMILIES = {
-    member.name: member
-    for module in (bandits,)
-    for member in vars(module).values()
-    if isinstance(member, Family)
+    member.name: member for module in (bandits,) for member in vars(module).values() if isinstance(member, Family)
 }
 
 

@@ -19,18 +19,14 @@ SYNTAX = (ast.Name, ast.Load, ast.Constant, ast.Call, ast.keyword, ast.Compare, 
 ARITHMETIC = (ast.UnaryOp, ast.USub, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow)
 
 
-def design_matrix(
-    terms: str, column: Callable[[str], pl.Series], n_rows: int
-) -> dict[str, NDArray[np.float64]]:
+def design_matrix(terms: str, column: Callable[[str], pl.Series], n_rows: int) -> dict[str, NDArray[np.float64]]:
     """The columns by name. `column` gives a variable's values, none of them blank."""
     if terms == "1":
         return {INTERCEPT: np.ones(n_rows)}
     import formulaic  # slow to import, and most formulas do not need it
     import pandas as pd
 
-    if terms.count("*") - 2 * terms.count("**") > MAX_INTERACTION_OPERATORS or re.search(
-        r"(\*\*|\^)\s*\d\d", terms
-    ):
+    if terms.count("*") - 2 * terms.count("**") > MAX_INTERACTION_OPERATORS or re.search(r"(\*\*|\^)\s*\d\d", terms):
         raise InputError(f"'{terms}' expands to too many terms. List the interactions that matter, as a:b.")
     try:
         formula = formulaic.SimpleFormula(formulaic.Formula(terms))
@@ -45,15 +41,11 @@ def design_matrix(
         reason = re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()[0]
         raise InputError(f"cannot use '{terms}': {reason} Write terms such as x, log(x) or a * b.") from None
     if matrix.shape[1] > MAX_COLUMNS:
-        raise InputError(
-            f"'{terms}' has {matrix.shape[1]} columns, and the limit is {MAX_COLUMNS}. Drop terms."
-        )
+        raise InputError(f"'{terms}' has {matrix.shape[1]} columns, and the limit is {MAX_COLUMNS}. Drop terms.")
     columns = dict(zip(map(_tidy, matrix.model_spec.column_names), np.array(matrix, float).T, strict=True))
     for name, values in columns.items():
         if n_bad := int((~np.isfinite(values)).sum()):
-            raise InputError(
-                f"{name} is infinite or undefined on {n_bad} rows. Shift or recode the variable."
-            )
+            raise InputError(f"{name} is infinite or undefined on {n_bad} rows. Shift or recode the variable.")
     return columns
 
 
@@ -115,9 +107,7 @@ def _check_levels(name: str, count: int) -> None:
     if count == 1:
         raise InputError(f"'{name}' has one level only, so it has no effect to estimate. Drop the term.")
     if count > MAX_COLUMNS:
-        raise InputError(
-            f"'{name}' has {count} levels, and the limit is {MAX_COLUMNS}. Should it be numeric?"
-        )
+        raise InputError(f"'{name}' has {count} levels, and the limit is {MAX_COLUMNS}. Should it be numeric?")
 
 
 def _label(level: object) -> str:
@@ -126,8 +116,4 @@ def _label(level: object) -> str:
 
 def _tidy(name: str) -> str:
     """factor(dose, ref='low')[T.high] becomes dose[high]."""
-    return (
-        re.sub(r"\b(?:factor|C)\((`[^`]*`|\w+)(?:,[^)]*)?\)", r"\1", name)
-        .replace("[T.", "[")
-        .replace("`", "")
-    )
+    return re.sub(r"\b(?:factor|C)\((`[^`]*`|\w+)(?:,[^)]*)?\)", r"\1", name).replace("[T.", "[").replace("`", "")

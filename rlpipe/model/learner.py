@@ -84,9 +84,7 @@ class Learner:
 
     def _step(self, flat: Tensor, coefficients: Tensor, row: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         parts = flat.split([shape.numel() for shape in self._shapes.values()]) if self._shapes else ()
-        state = {
-            name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
-        }
+        state = {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
         with _double_by_default():
             after, loglik, outputs = self._run(state, coefficients, self._reader(row))
         return _pack(after, row), loglik, _pack(outputs, row)

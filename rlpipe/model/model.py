@@ -14,6 +14,7 @@ from torch import Tensor
 from rlpipe.data import Trials
 from rlpipe.draws import uniform
 from rlpipe.engine import Backend, Engine, Sequences, engine_for
+from rlpipe.errors import InputError
 from rlpipe.families.trial import Source
 from rlpipe.model.learner import Learner, Structure, Task, learner_for
 from rlpipe.model.predictors import Array, build_predictors
@@ -63,10 +64,7 @@ class Model:
         self._structure = Structure(
             spec.family,
             spec.options,
-            tuple(
-                (name, form.link if isinstance(form, Free) else form)
-                for name, form in spec.parameters.items()
-            ),
+            tuple((name, form.link if isinstance(form, Free) else form) for name, form in spec.parameters.items()),
             self.predictors.coefficients,
             tuple((role, len(labels)) for role, labels in trials.labels.items()),
             len(trials.columns.get("shown", ())),
@@ -127,6 +125,8 @@ class Model:
                     self._values(source, name)
             for by in learner.tables.values():
                 self._table_rows(by)
+            if "shown" in self.trials.columns and "shown" not in learner.tables.values():
+                raise InputError("this family keeps a value for each slot, so it cannot use `shown`. Remove that role.")
 
     def trace(self, coefficients: Tensor) -> pl.DataFrame:
         """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
@@ -146,9 +146,7 @@ class Model:
         unit = self.trials.coded["unit"].to_numpy()
         keys = np.asarray(replicates)[:, None], unit, np.arange(len(unit)) - _run_starts(unit)[unit]
         columns = learner_for(self._structure, "simulate").columns
-        draws = {
-            name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"
-        }
+        draws = {name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"}
         learner, engine, data = self._prepare("simulate", len(replicates), {**(schedule or {}), **draws})
         values = self._on_all_rows(engine.outputs(data, coefficients.flatten(0, 1)), len(replicates))
         values[:, self.trials.coded["missed"].to_numpy()] = math.nan
@@ -156,7 +154,8 @@ class Model:
 
     def _prepare(self, task: Task, n_sets: int, given: Coded) -> tuple[Learner, Engine, Sequences]:
         learner = learner_for(self._structure, task)
-        keys, sizes = {}, {}
+        keys: dict[str, NDArray[np.int64]] = {}
+        sizes = {}
         for by in set(learner.tables.values()):
             codes = self._table_rows(by)
             keys |= dict(zip(learner.key_names(by), codes, strict=True))
@@ -192,9 +191,7 @@ class Model:
     def _table_rows(self, by: str) -> NDArray[np.int64]:
         """[key, row]: the labels in a role's columns, or in one column, numbered within each sequence."""
         names = self.trials.columns.get(by, by)
-        labels = [
-            self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)
-        ]
+        labels = [self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)]
         stacked = pl.DataFrame({"label": pl.concat(labels), "sequence": np.tile(self.sequences, len(labels))})
         codes = stacked.select(pl.col("label").rank("dense").over("sequence") - 1).to_series().to_numpy()
         return codes.astype(np.int64).reshape(len(labels), -1)

@@ -64,15 +64,15 @@ def build_predictors(
             basis, constant = _whiten(design)
             bases.append(torch.from_numpy(basis))
             constants.append(torch.from_numpy(constant)[:, None])
-            fixed |= {(name, term): values for term, values in design.items()}
+            fixed |= {(name, label): values for label, values in design.items()}
             for part in form.formula.random:
                 _check_group(part.group, subject, len(counts))
-                for term, values in design_matrix(part.terms, column, n_rows).items():
-                    if (name, term) in random:
-                        raise InputError(f"the subject effect on {term} is there twice. Keep one.")
-                    block = (part.key or (name, part)) if part.correlated else (name, term)
+                for label, values in design_matrix(part.terms, column, n_rows).items():
+                    if (name, label) in random:
+                        raise InputError(f"the subject effect on {label} is there twice. Keep one.")
+                    block = (part.key or (name, part)) if part.correlated else (name, label)
                     blocks.setdefault(block, []).append(len(random))
-                    random[name, term] = values
+                    random[name, label] = values
 
     between = {term: bool((np.repeat(x[starts[:-1]], counts) == x).all()) for term, x in fixed.items()}
     own = random | {term: values for term, values in fixed.items() if not between[term]}
@@ -116,7 +116,7 @@ def _whiten(design: Mapping[str, Array]) -> tuple[Array, Array]:
                 f"{name} is collinear with the terms before it ({earlier}), so the data cannot tell their "
                 "effects apart. Drop one."
             )
-    basis = np.linalg.inv(triangle)
+    basis = np.linalg.inv(triangle).astype(np.float64)
     return basis, basis @ basis.T @ matrix.mean(0)
 
 
@@ -124,6 +124,4 @@ def _check_group(group: str, subject: str, n_subjects: int) -> None:
     if group.lower() not in ("subject", subject.lower()):
         raise InputError(f"effects can be grouped only by subject, not by '{group}'. Write (1 | {subject}).")
     if n_subjects < 2:
-        raise InputError(
-            "one subject cannot show how subjects differ. Give this parameter the formula '~ 1'."
-        )
+        raise InputError("one subject cannot show how subjects differ. Give this parameter the formula '~ 1'.")

@@ -54,9 +54,7 @@ def check_parameter(name: str, family: Family, *key: str | int) -> None:
 
 def check_inside(value: float, link: Link, *key: str, closed: bool = False) -> None:
     if not (link.lower < value < link.upper or (closed and value in (link.lower, link.upper))):
-        raise InputError(
-            f"{value:g} is out of range. Use a value between {link.lower:g} and {link.upper:g}.", key
-        )
+        raise InputError(f"{value:g} is out of range. Use a value between {link.lower:g} and {link.upper:g}.", key)
 
 
 def _form(parameter: Parameter, config: ParameterConfig) -> Free | float | str:
@@ -94,8 +92,6 @@ def _follow_ties(name: str, forms: Mapping[str, Free | float | str], family: Fam
         check_parameter(form, family, "parameters", chain[-1])
         if form in chain:
             ring = " = ".join([*chain, form])
-            raise InputError(
-                f"the ties go round in a ring: {ring}. Give one a formula.", ("parameters", name)
-            )
+            raise InputError(f"the ties go round in a ring: {ring}. Give one a formula.", ("parameters", name))
         chain.append(form)
     return chain[-1] if len(chain) > 1 and isinstance(form, Free) else form

@@ -89,13 +89,9 @@ def _run(source: Source, stage: Stage | None, options: Options) -> Results:
     from rlpipe.pipeline.runner import choose_backend, run_config
     from rlpipe.reporting.terminal import Terminal
 
-    backend = choose_backend(
-        options.get("engine", "fused"), options.get("device", "auto"), options.get("threads")
-    )
+    backend = choose_backend(options.get("engine", "fused"), options.get("device", "auto"), options.get("threads"))
     terminal = Terminal(quiet=options.get("quiet", True))
     try:
-        return run_config(
-            config, [stage] if stage else config.stages, backend, terminal, options.get("save", True)
-        )
+        return run_config(config, [stage] if stage else config.stages, backend, terminal, options.get("save", True))
     except InputError as error:
         raise config.locate(error) from None

@@ -47,9 +47,7 @@ def read_record(folder: Path) -> dict[str, Any]:
         record = json.loads((folder / RECORD).read_bytes())
         version = int(record["format_version"])
     except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{folder / RECORD}: rlpipe did not write this. Move it, or choose another --out."
-        ) from None
+        raise InputError(f"{folder / RECORD}: rlpipe did not write this. Move it, or choose another --out.") from None
     if version > FORMAT_VERSION:
         raise InputError(f"{folder}: a newer rlpipe wrote these results. Upgrade, or choose another --out.")
     return record
@@ -63,17 +61,13 @@ def locked(folder: Path) -> Iterator[dict[str, Any]]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise InputError(
-            f"{folder}: another run is writing here. Wait for it, or choose another --out."
-        ) from None
+        raise InputError(f"{folder}: another run is writing here. Wait for it, or choose another --out.") from None
     except OSError as error:
         raise InputError(f"{folder}: cannot write here: {error.strerror}. Choose another --out.") from None
     try:
         _settle(folder)
         record = read_record(folder)
-        _refuse_to_overwrite(
-            folder, record, [f"{name}.parquet" for names in TABLES.values() for name in names]
-        )
+        _refuse_to_overwrite(folder, record, [f"{name}.parquet" for names in TABLES.values() for name in names])
         yield record
     finally:
         shutil.rmtree(folder / DRAFT, ignore_errors=True)

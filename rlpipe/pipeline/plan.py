@@ -20,17 +20,11 @@ def check_stages(study: Study, asked: Collection[Stage] | None) -> tuple[list[St
     reasons = {}
     if reason := study.why_not_simulated():
         remedy = "Add a `task`, or give each option a payoff column"
-        reasons = dict.fromkeys(
-            ("simulate", "recovery"), f"these data cannot be simulated: {reason}. {remedy}."
-        )
+        reasons = dict.fromkeys(("simulate", "recovery"), f"these data cannot be simulated: {reason}. {remedy}.")
     elif not any(spec.free for spec in study.specs.values()):
-        reasons = {
-            "recovery": "every parameter is fixed, so there is nothing to recover. Give one a formula."
-        }
+        reasons = {"recovery": "every parameter is fixed, so there is nothing to recover. Give one a formula."}
     for stage in reasons.keys() & set(asked or ()):
-        raise InputError(
-            f"cannot run {stage}: {reasons[stage]}", ("stages",) if asked is config.stages else ("data",)
-        )
+        raise InputError(f"cannot run {stage}: {reasons[stage]}", ("stages",) if asked is config.stages else ("data",))
     stages = [stage for stage in STAGES if stage in (asked or STAGES) and stage not in reasons]
 
     # Validation alone stands for a whole run, so it looks at all the config's stages.

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -37,17 +37,16 @@ def run_config(
         terminal.show_study(record, show_skipped=asked is None or stages == ["validate"])
         if stages == ["validate"]:
             return Results(record, {})
+        nothing = Results({"stages": {}}, {})
+        if not save:
+            return _run_stages(study, stages, record, nothing, terminal)[0]
         folder = config.output or Path("results", config.name)
-        with locked(folder) if save else nullcontext({}) as before:
-            earlier = open_results(folder) if before else Results({"stages": {}}, {})
+        with locked(folder) as before:
+            earlier = open_results(folder) if before else nothing
             results, files = _run_stages(study, stages, record, earlier, terminal)
-            if not save:
-                return results
-            commit(folder, results.run, files)
-            terminal.show_saved(
-                folder, results.run, stale=earlier.run["stages"].keys() - results.run["stages"].keys()
-            )
-            return replace(results, folder=folder)
+            commit(folder, record, files)
+        terminal.show_saved(folder, record, stale=earlier.run["stages"].keys() - record["stages"].keys())
+        return replace(results, folder=folder)
 
 
 def _run_stages(
@@ -68,7 +67,8 @@ def _run_stages(
     for name in TABLES:
         keep_if_fresh(name)
     tables = {table: earlier.tables[table] for name in TABLES if name in done for table in TABLES[name]}
-    results, files = Results(record, tables), {}
+    results = Results(record, tables)
+    files: dict[str, pl.DataFrame | bytes] = {}
     possible = before.keys() - record["skipped"].keys()
     for stage in with_prerequisites(study, stages, possible, done):
         began = perf_counter()
@@ -133,13 +133,9 @@ def choose_backend(engine: str, device: str, threads: int | None) -> Backend:
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"there is no device '{device}'. Choose auto, cpu or cuda.")
     if device == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            "--device cuda: PyTorch finds no GPU here. Use --device cpu, or a CUDA build of PyTorch."
-        )
+        raise InputError("--device cuda: PyTorch finds no GPU here. Use --device cpu, or a CUDA build of PyTorch.")
     if device == "cuda" and engine == "fused" and not (find_spec("cuda") and find_spec("cuda.bindings")):
-        raise InputError(
-            "--device cuda needs the package cuda-bindings. Install rlpipe with its `cuda` extra."
-        )
+        raise InputError("--device cuda needs the package cuda-bindings. Install rlpipe with its `cuda` extra.")
     if threads is not None and not 1 <= threads <= 1024:
         raise InputError(f"cannot use {threads} threads. Choose from 1 to 1024.")
     return Backend(engine, "cuda" if device == "cuda" else "cpu", threads or torch.get_num_threads())  # type: ignore[arg-type]

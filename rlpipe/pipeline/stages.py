@@ -44,9 +44,7 @@ def _recovery(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
     config, n_rep = study.config, study.config.recovery.n_rep
     for name in (name for name, spec in study.specs.items() if spec.free):
         model = study.recovery_model(name)
-        fitted = (
-            fitted_population(earlier.estimates.filter(model=name)) if study.truth_needs_fit(name) else {}
-        )
+        fitted = fitted_population(earlier.estimates.filter(model=name)) if study.truth_needs_fit(name) else {}
         truth, task = study.truth(name, model, fitted), study.task_for(name)
         with terminal.progress(f"Recovering {name}", n_rep) as advance:
             yield name, recovery_tables(model, truth, task, config.fit_of(name), n_rep, config.seed, advance)

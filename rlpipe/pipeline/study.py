@@ -8,7 +8,7 @@ import polars as pl
 from rlpipe.config import Config, Data
 from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.engine import Backend
-from rlpipe.errors import InputError, under
+from rlpipe.errors import under
 from rlpipe.estimators import Quantity, choose_integration
 from rlpipe.model import Free, Model, specify
 from rlpipe.studies.design import (
@@ -90,9 +90,7 @@ class Study:
         trials = self._bind(name, table, data)
         truth = self.truth(name, self._model(name, trials), {})
         schedule = draw_schedule(task, trials, [OBSERVED], config.seed)
-        simulated = truth.model.simulate(
-            truth.draw([OBSERVED], config.seed), [OBSERVED], config.seed, schedule
-        )
+        simulated = truth.model.simulate(truth.draw([OBSERVED], config.seed), [OBSERVED], config.seed, schedule)
         return Table(simulated_table(trials, {**schedule, **simulated}, 0), "", ()), data
 
     def _bind(self, name: str, table: Table, data: Data) -> Trials:
@@ -115,11 +113,7 @@ class Study:
 
 def _describe(model: Model, config: Config, name: str) -> dict[str, Any]:
     family, trials, coded = model.spec.family, model.trials, model.trials.coded
-    missed = (
-        coded.group_by("subject", maintain_order=True)
-        .agg(pl.col("missed").sum())
-        .filter(pl.col("missed") > 0)
-    )
+    missed = coded.group_by("subject", maintain_order=True).agg(pl.col("missed").sum()).filter(pl.col("missed") > 0)
     scored = coded.filter("scored")
     return {
         "family": family.name,

@@ -22,12 +22,7 @@ def make_task(config: settings.Task, observed: Trials | None = None) -> Task:
     if config.name not in TASKS:
         raise InputError(f"there is no task '{config.name}'. {suggest(config.name, TASKS)}", ("task", "name"))
     kind, options = TASKS[config.name], dict(config.options)
-    if (
-        observed
-        and "payoffs" in kind.model_fields
-        and "payoffs" not in options
-        and "reward" in observed.coded
-    ):
+    if observed and "payoffs" in kind.model_fields and "payoffs" not in options and "reward" in observed.coded:
         amounts = observed.coded.filter("scored")["reward"].unique().sort().to_list()
         if len(amounts) != 2:
             raise InputError(
@@ -44,15 +39,11 @@ def task_table(
     task: Task, config: settings.Task, n_subjects: int | None, needs: Needs, observed: Trials | None = None
 ) -> tuple[Table, Data]:
     """The task's trials with placeholder responses. Subjects take their covariates from `observed`, in turn."""
-    n_subjects = (
-        n_subjects or config.n_subjects or (count_subjects(observed) if observed else task.n_subjects)
-    )
+    n_subjects = n_subjects or config.n_subjects or (count_subjects(observed) if observed else task.n_subjects)
     n_sessions, n_trials = config.n_sessions or 1, config.n_trials or task.n_trials
     check_size(n_subjects * n_sessions * n_trials)
     unit, session, position = np.indices((n_subjects, n_sessions, n_trials)).reshape(3, -1)
-    grid = Grid(
-        position, np.full_like(position, n_trials), lambda purpose: uniform(0, purpose, position)[None]
-    )
+    grid = Grid(position, np.full_like(position, n_trials), lambda purpose: uniform(0, purpose, position)[None])
 
     names = {"subject": "id", "session": "session", "trial": "trial"}
     names |= {role: str(observed.columns[role]) for role in names if observed and role in observed.columns}
@@ -70,9 +61,7 @@ def task_table(
         traits = _constant_within_subjects(observed).drop(frame.columns, strict=False)
         frame = frame.with_columns(column.gather(unit % traits.height) for column in traits)
         # The fit named its terms after the data's reference levels, which are alphabetical.
-        as_text = [
-            name for name, kind in observed.table.schema.items() if kind == pl.String and name in frame
-        ]
+        as_text = [name for name, kind in observed.table.schema.items() if kind == pl.String and name in frame]
         frame = frame.with_columns(pl.col(as_text).cast(pl.String))
     return Table(frame, "", ()), Data.model_validate({"path": frame, "columns": roles})
 
@@ -104,14 +93,8 @@ def draw_schedule(task: Task, trials: Trials, replicates: Sequence[int], seed: i
         pl.len().over("_session"),
     )
     keys = np.asarray(replicates)[:, None], unit.to_numpy(), within_subject.to_numpy()
-    grid = Grid(
-        position.to_numpy(), length.to_numpy(), lambda purpose: uniform(seed, f"task {purpose}", *keys)
-    )
-    return {
-        f"{role}_{k}": payoff
-        for role, payoffs in task.schedule(grid).items()
-        for k, payoff in enumerate(payoffs)
-    }
+    grid = Grid(position.to_numpy(), length.to_numpy(), lambda purpose: uniform(seed, f"task {purpose}", *keys))
+    return {f"{role}_{k}": payoff for role, payoffs in task.schedule(grid).items() for k, payoff in enumerate(payoffs)}
 
 
 def simulated_table(trials: Trials, simulated: Coded, index: int) -> pl.DataFrame:
@@ -133,14 +116,10 @@ def count_subjects(trials: Trials) -> int:
 
 def check_size(n_trials: int, limit: int = MAX_TRIALS) -> None:
     if n_trials > limit:
-        raise InputError(
-            f"that comes to {n_trials:,} simulated trials, and the limit is {limit:,}. Ask for fewer."
-        )
+        raise InputError(f"that comes to {n_trials:,} simulated trials, and the limit is {limit:,}. Ask for fewer.")
 
 
 def _constant_within_subjects(trials: Trials) -> pl.DataFrame:
-    by_subject = trials.table.filter(trials.coded["scored"]).group_by(
-        trials.columns["subject"], maintain_order=True
-    )
+    by_subject = trials.table.filter(trials.coded["scored"]).group_by(trials.columns["subject"], maintain_order=True)
     varies = by_subject.n_unique().drop(trials.columns["subject"]).max()
     return by_subject.first().select(column.name for column in varies if column[0] == 1)

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from rlpipe.config import Fit
 from rlpipe.estimators import Quantity, fit_hierarchical, long_table, quantity_labels
+from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model
 
 Tables = dict[str, pl.DataFrame]
+ESTIMATE_COLUMNS = ["estimate", "se", "lower", "upper", "natural", "natural_lower", "natural_upper"]
 
 
 def fit_tables(model: Model, settings: Fit) -> Tables:
@@ -33,14 +35,16 @@ def fit_tables(model: Model, settings: Fit) -> Tables:
         pl.lit(likelihood.engine.name).alias("engine"),
         pl.exclude("loglik", "status"),
     )
-    labels = quantity_labels(found.quantities)
-    terms = pl.DataFrame(
-        list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row"
-    )
+    labels, population = quantity_labels(found.quantities), found.population[0]
+    natural = torch.full_like(population[:, 1:], torch.nan)
+    for k, (parameter, term, kind) in enumerate(found.quantities):
+        if (term, kind) == (INTERCEPT, "fixed"):
+            natural[k] = model.spec.free[parameter].link.to_natural(population[k, [0, 2, 3]])
+    terms = pl.DataFrame(list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row")
     subjects, parameters = subject_labels(model)
     return {
         "fits": fits,
-        "estimates": long_table(found.population[0], ["estimate", "se", "lower", "upper"], labels),
+        "estimates": long_table(torch.cat([population, natural], 1), ESTIMATE_COLUMNS, labels),
         "subjects": long_table(found.subjects[0], ["estimate", "lower", "upper"], subjects, parameters),
         "coefficients": long_table(found.coefficients[0, :, :, None], ["estimate"], subjects, terms),
         "trace": _trace(model, found.coefficients[0]),

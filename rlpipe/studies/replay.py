@@ -38,12 +38,8 @@ def replay_tables(
         advance(len(sims))
 
     roles = ("choice", *model.spec.family.outcomes)
-    labels, observed = _behaviour(
-        model, {r: trials.coded[r].cast(pl.Float64).to_numpy()[None] for r in roles}
-    )
-    draws = (
-        pl.Series(np.concatenate(summaries).T).cast(pl.List(pl.Float64)).list.eval(pl.element().drop_nans())
-    )
+    labels, observed = _behaviour(model, {r: trials.coded[r].cast(pl.Float64).to_numpy()[None] for r in roles})
+    draws = pl.Series(np.concatenate(summaries).T).cast(pl.List(pl.Float64)).list.eval(pl.element().drop_nans())
     replay = labels.with_columns(
         observed=pl.Series(observed[0], nan_to_null=True),
         mean=draws.list.mean(),
@@ -62,15 +58,14 @@ def _behaviour(model: Model, data: Coded) -> tuple[pl.DataFrame, np.ndarray]:
     width = -(-(position.max() + 1) // MAX_BINS)
     bins, choice = position[rows] // width, data["choice"][:, rows]
     centres = np.bincount(bins, position[rows] + 1) / np.bincount(bins).clip(1)
-    labels, summaries = [], []
+    labels: list[tuple[str, str | None, float | None]] = []
+    summaries = []
 
     def add(statistic: str, level: str | None, values: np.ndarray, counted: np.ndarray | bool = True) -> None:
         by_trial = counted is True
         groups = bins if by_trial else np.zeros(values.shape[1], int)
         weights = np.broadcast_to(counted, values.shape)
-        sums, counts = (
-            np.stack([np.bincount(groups, x, 1) for x in part]) for part in (values * weights, weights)
-        )
+        sums, counts = (np.stack([np.bincount(groups, x, 1) for x in part]) for part in (values * weights, weights))
         labels.extend((statistic, level, trial) for trial in (centres.tolist() if by_trial else [None]))
         summaries.append(sums / np.where(counts, counts, np.nan))
 

@@ -47,9 +47,7 @@ class Truth:
             correlation[i, j] = correlation[j, i] = self.values.get(correlation_of(effects[i], effects[j]), 0)
         sizes, directions = torch.linalg.eigh(correlation)
         if (sizes < -1e-8).any():
-            raise InputError(
-                "no population can have these correlations together. Weaken them.", ("truth_cor",)
-            )
+            raise InputError("no population can have these correlations together. Weaken them.", ("truth_cor",))
         spreads = correlation.new_tensor([self.values[Quantity(*effect, "sd")] for effect in effects])
         return spreads[:, None] * (directions * sizes.clamp(min=0).sqrt()) @ directions.T
 
@@ -89,16 +87,10 @@ def make_truth(model: Model, config: ModelConfig, fitted: Mapping[Quantity, floa
         quantity, given = Quantity(name, term, "sd"), config.truth.get(name)
         column = predictors.columns.get(term, np.ones(1))
         values[quantity] = fitted.get(quantity, model.typical_sd(name) / math.sqrt((column**2).mean()))
-        if (
-            given
-            and given.sd is not None
-            and (term == INTERCEPT or (name, INTERCEPT) not in predictors.effects)
-        ):
+        if given and given.sd is not None and (term == INTERCEPT or (name, INTERCEPT) not in predictors.effects):
             values[quantity] = given.sd
     varying = [effect for effect in predictors.effects if values[Quantity(*effect, "sd")] > 0]
-    values |= {
-        (pair := correlation_of(*effects)): fitted.get(pair, 0.0) for effects in combinations(varying, 2)
-    }
+    values |= {(pair := correlation_of(*effects)): fitted.get(pair, 0.0) for effects in combinations(varying, 2)}
     for index, (*names, correlation) in enumerate(config.truth_cor):
         for name in names:
             check_parameter(name, spec.family, "truth_cor", index)
@@ -121,9 +113,7 @@ def _generating(spec: Spec, config: ModelConfig) -> Spec:
                 parameters[name] = given.value
                 continue
             if given.value is None:
-                raise InputError(
-                    f"{name} is not estimated, so nothing gives its value. Add `value`.", ("truth", name)
-                )
+                raise InputError(f"{name} is not estimated, so nothing gives its value. Add `value`.", ("truth", name))
             form = Free(parse_formula("~ 1"), link)
         if given.sd and not form.formula.random:
             form = replace(form, formula=replace(form.formula, random=(RandomTerm("1", "subject"),)))

@@ -17,14 +17,10 @@ def trials_of(n, **columns):
 
 def direct(frame, own=None, **data):
     """Bind a frame that was never loaded, as a simulation does."""
-    return bind(
-        Table(frame, "", ()), Data(path=frame, **data), Columns(**own or {}), Needs({"choice": 2}), "m"
-    )
+    return bind(Table(frame, "", ()), Data(path=frame, **data), Columns(**own or {}), Needs({"choice": 2}), "m")
 
 
-@given(
-    rows=st.permutations([(s, d, t) for s in "ab" for d in (2, 10) for t in (1, 2, 11)]), carry=st.booleans()
-)
+@given(rows=st.permutations([(s, d, t) for s in "ab" for d in (2, 10) for t in (1, 2, 11)]), carry=st.booleans())
 def test_row_order_does_not_matter(rows, carry):
     subject, day, t = zip(*rows, strict=True)
     frame = trials_of(12, subject=subject, day=day, t=t, reward=[float(d * t) for _, d, t in rows])

@@ -29,8 +29,7 @@ def workbook(**sheets):
     with zipfile.ZipFile(buffer, "w") as book:
         entries = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
         links = "".join(
-            f'<Relationship Id="{name}" Type="{space}/worksheet" Target="worksheets/{name}.xml"/>'
-            for name in sheets
+            f'<Relationship Id="{name}" Type="{space}/worksheet" Target="worksheets/{name}.xml"/>' for name in sheets
         )
         main = f'<Relationship Id="b" Type="{space}/officeDocument" Target="xl/workbook.xml"/>'
         book.writestr("_rels/.rels", f"<Relationships>{main}</Relationships>")

@@ -34,9 +34,7 @@ def test_the_matlab_file_equals_the_long_table(read, shared):
     folder = shared / "data/chase2024_mice"
     roles = {"subject": "animal", "choice": "a", "reward": "r"}
     struct = read(folder / "data_female_ns2.mat", missing=[0], columns=roles | {"session": "_entry"})
-    long = read(
-        folder / "female_ns2_long.csv", missing=[0], columns=roles | {"session": "session", "trial": "trial"}
-    )
+    long = read(folder / "female_ns2_long.csv", missing=[0], columns=roles | {"session": "session", "trial": "trial"})
     assert struct.coded.equals(long.coded)
     assert struct.table.select("s", "age").equals(long.table.select("s", "age"))
     assert (long.coded.height, long.coded["missed"].sum(), long.coded["sequence"].max()) == (49_172, 661, 54)
@@ -56,9 +54,7 @@ def test_signed_outcomes_blank_times_and_exclusions(read, shared):
 
 
 def test_blocks_as_sessions(read, shared):
-    trials = read(
-        shared / "data/gershman2018_bandit/data2.csv", columns={"session": "block", "trial": "trial"}
-    )
+    trials = read(shared / "data/gershman2018_bandit/data2.csv", columns={"session": "block", "trial": "trial"})
     assert trials.coded["sequence"].max() == 44 * 20 - 1
     assert "only the outcome received" in trials.no_schedule
 

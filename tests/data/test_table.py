@@ -58,9 +58,7 @@ def test_bad_filters(read, text, message):
 def test_a_column_is_numeric_once_its_text_rows_are_filtered_out(read):
     content = CSV.replace("2,practice", "none yet,practice")
     assert read(content, filter="subject < 3").column("points").to_list() == [7, 100, 1]
-    with pytest.raises(
-        InputError, match=r"line 5: column 'Points' holds 'none yet', so it is text.*TRY_CAST"
-    ):
+    with pytest.raises(InputError, match=r"line 5: column 'Points' holds 'none yet', so it is text.*TRY_CAST"):
         read(content, filter="points > 1")
 
 

@@ -1,0 +1,185 @@
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from scipy import optimize, stats
+from scipy.special import expit, logsumexp
+from support import CORRELATED, EAGER, ONE_EFFECT, POOLED, build, evaluate, fit, on, simulated_learners
+
+from rlpipe.config import Fit
+from rlpipe.estimators import fit_hierarchical
+from rlpipe.estimators.hierarchical import chart_of
+from rlpipe.estimators.marginal import Marginal
+
+CRITICAL = stats.chi2.ppf(0.95, 1) / 2
+
+
+@pytest.mark.parametrize("integration", ["laplace", "exact"])
+@pytest.mark.parametrize("name", ["sessions.csv", "correlated.csv", "short.csv"])
+def test_reference_fits(shared, name, integration):
+    table = pl.read_csv(shared / "reference/hierarchical-fits.csv")
+    reference = table.filter(data_file=name, integration=integration).row(0, named=True)
+    settings = {"integration": "auto" if integration == "exact" else integration}
+    results = fit(shared / "data/simulated" / name, CORRELATED if reference["cor"] else ONE_EFFECT, fit=settings)
+    assert results.fits["status"].item() == "converged"
+    assert results.fits["loglik"].item() == pytest.approx(reference["loglik"], abs=0.01)
+    expected = [reference[key] for key in ("alpha_intercept", "tau_intercept", "sd_alpha", "sd_tau", "cor")]
+    np.testing.assert_allclose(results.estimates["estimate"], [e for e in expected if e], rtol=0, atol=0.002)
+    np.testing.assert_allclose(results.estimates["se"][:2], [reference["alpha_se"], reference["tau_se"]], rtol=0.02)
+
+
+def test_real_data_with_long_tails_are_integrated_within_the_stated_error(shared):
+    data, columns = shared / "data/gershman2018_bandit/data2.csv", {"session": "block", "trial": "trial"}
+    value = dense_loglik(build(data, columns=columns), 121)
+    for integration in ("auto", "importance"):
+        results = fit(data, columns=columns, fit={"integration": integration, "intervals": "wald"})
+        loglik, error = results.fits.select("loglik", "loglik_error").row(0)
+        assert loglik == pytest.approx(value(*results.estimates["estimate"]), abs=error)
+
+
+def dense_loglik(model, n_points):
+    """The marginal log-likelihood by brute force, of intercepts, spreads and a correlation."""
+    likelihood, q = model.likelihood(), len(model.predictors.effects)
+    z = np.array(np.meshgrid(*[np.linspace(-5.5, 5.5, n_points)] * q)).reshape(q, -1)
+    weights = -(z**2).sum(0) / 2 - logsumexp(-(z**2).sum(0) / 2)
+
+    def value(a, t, sd_a, sd_t=0.0, cor=0.0):
+        points = np.stack([a + sd_a * z[0], t + sd_t * (cor * z[0] + np.sqrt(1 - cor**2) * z[-1])])
+        lanes = torch.from_numpy(points).expand(len(model.subjects), -1, -1)
+        return logsumexp(likelihood(torch.arange(len(lanes)), lanes)[0].numpy() + weights, 1).sum()
+
+    return value
+
+
+def drop_at(value, estimates, index, end):
+    """How far the best fit falls with one quantity held at `end`."""
+    bounds = [(None, None), (None, None), (0, None), (0, None), (-0.9999, 0.9999)][: len(estimates)]
+    start = np.delete(np.where(np.abs(estimates) < 0.05, 0.1, estimates).clip(-0.99, None), index)
+    held = optimize.minimize(
+        lambda rest: -value(*np.insert(rest, index, end)), start, bounds=bounds[:index] + bounds[index + 1 :], tol=1e-9
+    )
+    return value(*estimates) + held.fun
+
+
+@pytest.mark.parametrize(("parameters", "n_points"), [(ONE_EFFECT, 61), (CORRELATED, 35)], ids=["one", "two"])
+def test_profile_ends_are_where_a_brute_force_profile_falls_by_the_critical_amount(parameters, n_points):
+    truth = {"alpha": {"value": 0.35, "sd": 1.0}, "tau": {"value": 3, "sd": 0.5 * (parameters is CORRELATED)}}
+    frame = simulated_learners(30, 70, truth=truth)
+    results, value = fit(frame, parameters), dense_loglik(build(frame, parameters), n_points)
+    estimates = results.estimates["estimate"].to_numpy()
+    assert results.fits["loglik"].item() == pytest.approx(value(*estimates), abs=0.01)
+    for index, row in list(enumerate(results.estimates.to_dicts()))[2:]:
+        for end in (row["lower"], row["upper"]):
+            drop = drop_at(value, estimates, index, end)
+            assert drop < CRITICAL if abs(end) in (0, 1) else drop == pytest.approx(CRITICAL, abs=0.08)
+
+
+def test_profile_intervals_for_fixed_terms():
+    frame = simulated_learners(5, 40)
+    results, model = fit(frame, POOLED, fit={"intervals": "profile"}), build(frame, POOLED)
+
+    def value(a, t):
+        return evaluate(model, torch.tensor([[a], [t]], dtype=torch.float64).expand(5, -1, -1))[0].sum().item()
+
+    for index, row in enumerate(results.estimates.to_dicts()):
+        for end in (row["lower"], row["upper"]):
+            assert drop_at(value, results.estimates["estimate"].to_numpy(), index, end) == pytest.approx(
+                CRITICAL, abs=0.03
+            )
+
+
+def test_a_collapsed_spread_has_an_interval_and_so_do_its_subjects():
+    one = simulated_learners(1, 60, parameters=POOLED)
+    clones = pl.concat(one.with_columns(id=pl.lit(k)) for k in range(20))  # less spread than chance would give
+    results = fit(clones, ONE_EFFECT)
+    intercept, _, spread = results.estimates.to_dicts()
+    assert results.fits["status"].item() == "converged"
+    assert (spread["estimate"], spread["lower"]) == (pytest.approx(0, abs=1e-3), 0)
+    estimates = results.estimates["estimate"].to_numpy()
+    assert drop_at(dense_loglik(build(clones, ONE_EFFECT), 61), estimates, 2, spread["upper"]) == pytest.approx(
+        CRITICAL, abs=0.08
+    )
+    subject = results.subjects.filter(parameter="alpha").row(0, named=True)
+    assert subject["upper"] > expit(intercept["estimate"] + 1.96 * intercept["se"] + 0.02)
+
+
+@pytest.mark.parametrize("integration", ["quadrature", "importance", "laplace"])
+def test_the_gradient_is_that_of_the_approximation(integration):
+    formulas = {"Arew": "~ after_reversal + (1 | p | id)", "Apun": "~ (1 | p | id)", "tau": "~ id + (1 | p | id)"}
+    model = build(simulated_learners(6, 30, task="reversal"), formulas, "bandit2arm_dual")
+    marginal = Marginal.of(model.likelihood(), model.predictors.loadings, chart_of(model), integration)
+    x = torch.tensor([[0.3, 0.2, 0.5, -0.9, 0.1, 0.6, -0.4, 0.3, 1.0, 2.0, 1.3]], dtype=torch.float64)
+    marginal.anchor(torch.arange(1), x + 0.1)
+    steps, same = 1e-3 * torch.eye(11, dtype=torch.float64), torch.zeros(11, dtype=torch.long)
+    slope = (marginal(same, x + steps)[0] - marginal(same, x - steps)[0]) / 2e-3
+    torch.testing.assert_close(marginal(torch.arange(1), x)[1][0], slope, rtol=1e-4, atol=1e-4)
+
+
+def test_the_chart_describes_what_it_packed_in_any_order():
+    model = build(simulated_learners(), dict.fromkeys(["Arew", "Apun", "tau"], "~ (1 | p | id)"), "bandit2arm_dual")
+    correlation = torch.tensor([[[1, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1]]], dtype=torch.float64)
+    described = correlation[:, 0] + 1, correlation[:, 1].abs(), correlation
+    for leader in range(3):
+        chart = chart_of(model).led_by(leader)
+        torch.testing.assert_close(chart.describe(chart.pack(*described)), described)
+
+
+def test_a_data_set_fits_the_same_alone_as_in_a_batch():
+    model = build(simulated_learners(20, 40), CORRELATED)
+    coefficients = torch.tensor([-0.6, 1.1]) + 0.5 * torch.from_numpy(np.random.default_rng(0).normal(size=(6, 20, 2)))
+    simulated = model.simulate(coefficients, range(6), 1)
+    together = fit_hierarchical(model, model.likelihood(simulated), Fit())
+    for k in (0, 5):
+        alone = fit_hierarchical(model, model.likelihood({role: x[k : k + 1] for role, x in simulated.items()}), Fit())
+        torch.testing.assert_close(alone.population[0], together.population[k], rtol=1e-4, atol=1e-4)
+        assert alone.fits["nodes"][0] == together.fits["nodes"][k]
+
+
+def test_the_eager_engine_gives_the_same_fit():
+    model = build(simulated_learners(10, 20), ONE_EFFECT)
+    fused, eager = (fit_hierarchical(m, m.likelihood(), Fit()) for m in (model, on(model, EAGER)))
+    torch.testing.assert_close(fused.population, eager.population, rtol=1e-6, atol=1e-6)
+
+
+def test_the_units_of_covariates_and_payoffs_do_not_matter():
+    frame = simulated_learners().with_columns(age=pl.col("id") % 7 + 20.0)
+    formulas = {"alpha": "~ age + (1 | id)", "tau": "~ trial + (1 | id)"}
+    plain = fit(frame, formulas)
+    scaled = fit(frame.with_columns(pl.col("age") * 1e6 + 1e9, pl.col("pay1", "pay2") * 500), formulas)
+    assert scaled.fits["loglik"].item() == pytest.approx(plain.fits["loglik"].item(), abs=1e-4)
+    slopes = [results.estimates.filter(term="age").select("estimate", "se").to_numpy() for results in (plain, scaled)]
+    np.testing.assert_allclose(slopes[0], slopes[1] * 1e6, rtol=1e-3)
+
+
+def test_quantiles_are_t_for_terms_that_subjects_limit_and_normal_with_wald():
+    frame = simulated_learners(12, 80, task="reversal").with_columns(group=pl.col("id") % 2)
+    formulas = {"alpha": "~ group + after_reversal + (1 | id)", "tau": "~ 1"}
+    t, z = stats.t.ppf(0.975, 10), stats.norm.ppf(0.975)
+    for intervals, expected in {"auto": [t, t, z, z], "wald": [z] * 4}.items():
+        fixed = fit(frame, formulas, fit={"intervals": intervals}).estimates.filter(kind="fixed")
+        np.testing.assert_allclose((fixed["upper"] - fixed["estimate"]) / fixed["se"], expected)
+
+
+def test_parameters_that_trade_off_exactly_get_no_standard_errors():
+    # On a second trial, only the product of alpha and tau shows.
+    results = fit(simulated_learners(300, 2), POOLED)
+    assert results.fits["status"].item() in ("flat", "at_bound")
+    assert results.estimates["se"].is_null().all()
+    assert results.failures
+
+
+def test_a_rate_that_runs_to_its_bound_is_named_so():
+    frame = simulated_learners(20, 80, truth={"alpha": 0.9, "tau": 3})
+    results = fit(frame, {"alpha": {"formula": "~ 1", "bounds": [0, 0.5]}, "tau": "~ 1"})
+    assert results.fits["status"].item() == "at_bound"
+    assert results.estimates["natural"][0] == pytest.approx(0.5, abs=1e-4)
+
+
+def test_subject_estimates_are_posterior_means_on_the_link_scale():
+    frame = simulated_learners(truth={"alpha": {"value": 0.35, "sd": 1.0}, "tau": 3})
+    results = fit(frame, ONE_EFFECT)
+    a, t, sd = results.estimates["estimate"]
+    z = torch.linspace(-6, 6, 201, dtype=torch.float64)
+    lanes = torch.stack([a + sd * z, t + 0 * z]).expand(30, -1, -1)
+    means = (evaluate(build(frame, ONE_EFFECT), lanes)[0] - z**2 / 2).softmax(1) @ (a + sd * z)
+    np.testing.assert_allclose(results.subjects.filter(parameter="alpha")["estimate"], expit(means.numpy()), atol=0.005)
