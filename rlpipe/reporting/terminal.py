@@ -1,13 +1,69 @@
+"""What a run prints as it goes. Nothing else is imported until there is something to print."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-import polars as pl
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlpipe.results import Results
+
+
 class Terminal:
-    def __init__(self, quiet): self.quiet=quiet
+    def __init__(self, quiet: bool) -> None:
+        self.quiet = quiet
+
     @contextmanager
-    def progress(self, label, total=None):
-        yield lambda n: None
-    def show_study(self, record, show_skipped): pass
-    def show_saved(self, folder, record, stale): pass
-    def show_stage(self, stage, results):
-        if not self.quiet:
-          with pl.Config(tbl_cols=20,tbl_rows=40,tbl_width_chars=200,float_precision=4):
-            for t in {"fit":["fits","estimates"],"simulate":[],"recovery":["coverage"]}[stage]: print(getattr(results,t))
+    def progress(self, label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Yields `advance(n)`, which any thread may call. Without a total, there is only a spinner."""
+        if self.quiet or not sys.stderr.isatty():
+            yield lambda n: None
+            return
+        from rlpipe.reporting.console import progress_bar
+
+        with progress_bar(label, total) as advance:
+            yield advance
+
+    def show_study(self, record: Mapping[str, Any], show_skipped: bool) -> None:
+        if self.quiet:
+            return
+        from rlpipe.reporting import console, study
+        from rlpipe.reporting.blocks import Heading
+
+        console.show([Heading("Simulated data" if record["simulated"] else "Data"), *study.data_summary(record)])
+        for name, about in record["models"].items():
+            console.show([Heading(f"Model {name}"), *study.model_summary(about)])
+        if show_skipped and record["skipped"]:
+            console.show([Heading("Skipped"), *study.skipped_summary(record)])
+
+    def show_stage(self, stage: str, results: Results) -> None:
+        if self.quiet:
+            return
+        from rlpipe.reporting import console, fit, recovery, replay
+        from rlpipe.reporting.blocks import Heading
+        from rlpipe.reporting.questions import answers
+        from rlpipe.reporting.view import views
+
+        title, table, summary = {
+            "fit": ("Fit", "fits", fit.summary),
+            "simulate": ("Replay", "replay", replay.summary),
+            "recovery": ("Recovery", "coverage", recovery.summary),
+        }[stage]
+        for view in views(results):
+            if table in view:
+                console.show([Heading(f"{title} of {view.name}"), *summary(view), *answers(stage, view)])
+
+    def show_saved(self, folder: Path, record: Mapping[str, Any], stale: Collection[str]) -> None:
+        if self.quiet:
+            return
+        from rlpipe.reporting.console import show_line
+        from rlpipe.reporting.wording import listing
+
+        show_line(f"\nResults: {folder}")
+        if "report" in record["stages"]:
+            show_line(f"Report:  {folder / 'report.html'}")
+        if stale:
+            show_line(f"Stale:   {folder / 'stale'} (outdated files of {listing(sorted(stale))})")

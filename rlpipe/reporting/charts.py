@@ -1,0 +1,94 @@
+"""The parts that figures are made of, as plain Vega-Lite.
+
+Field names are always ours. Users' text enters only as data and titles, which Vega never evaluates.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+import vl_convert
+
+from rlpipe.reporting.wording import printable
+
+Spec = dict[str, Any]
+
+WIDTH = 780
+BLUE, ORANGE, INK, GREY = "#2166ac", "#d55e00", "#1f2933", "#8a94a0"
+THEME = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "aria": False,  # a label for every mark would double the file; the caption describes the figure
+    "view": {"stroke": None},
+    "mark": {"color": BLUE},
+    "title": {"anchor": "start", "frame": "group", "fontSize": 13, "color": INK, "limit": WIDTH},
+    "axis": {
+        "labelFontSize": 11,
+        "labelLimit": 260,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+        "gridColor": "#eceff2",
+        "domainColor": GREY,
+        "tickColor": GREY,
+    },
+    "axisQuantitative": {"tickCount": 5},
+    "legend": {"title": None, "labelFontSize": 11},
+    "range": {"category": [BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK, GREY]},
+    "concat": {"spacing": 24},
+}
+
+
+def draw(spec: Spec) -> tuple[bytes, bytes]:
+    """As SVG and as PNG."""
+    svg = vl_convert.vegalite_to_svg(_clean({**spec, "config": THEME, "padding": 8}), allowed_base_urls=[])
+    return svg.encode(), vl_convert.svg_to_png(svg, scale=2)
+
+
+def axis(field: str, title: str | None = None, **scale: Any) -> Spec:
+    return {"field": field, "type": "quantitative", "title": title, "scale": {"zero": False, **scale}}
+
+
+def names(field: str = "name") -> Spec:
+    """An axis of labels, in the order of the data."""
+    style = {"ticks": False, "domain": False, "labelPadding": 8, "labelFontSize": 12}
+    return {"field": field, "type": "nominal", "sort": None, "title": None, "axis": style}
+
+
+def mark(kind: str, style: Spec | None = None, **channels: Spec | str) -> Spec:
+    """A channel given as text is the field of that name."""
+    encoding = {name: {"field": value} if isinstance(value, str) else value for name, value in channels.items()}
+    return {"mark": {"type": kind, **(style or {})}, "encoding": encoding}
+
+
+def dots(size: int = 55, color: str = BLUE, opacity: float = 1, **channels: Spec | str) -> Spec:
+    return mark("circle", {"size": size, "color": color, "opacity": opacity}, **channels)
+
+
+def guide(**positions: float) -> Spec:
+    """A dashed line for reference, drawn once."""
+    line = mark("rule", {"color": GREY, "strokeDash": [4, 3]}, **{k: {"datum": v} for k, v in positions.items()})
+    return line | {"data": {"values": [{}]}}
+
+
+def panel(title: str, data: pl.DataFrame, layers: Sequence[Spec], width: int, height: int | None = None) -> Spec:
+    """Without a height, there is a line for each label."""
+    size = {"width": width, "height": height or {"step": 26}}
+    return {"title": title, "data": {"values": data.to_dicts()}, "layer": list(layers), **size}
+
+
+def arrange(panels: Sequence[Spec], columns: int) -> Spec:
+    return {"concat": list(panels), "columns": columns, "resolve": {"scale": {"color": "independent"}}}
+
+
+def _clean(value: Any) -> Any:
+    """JSON has no infinities, and XML no control codes."""
+    match value:
+        case dict():
+            return {key: _clean(item) for key, item in value.items()}
+        case list():
+            return [_clean(item) for item in value]
+        case str():
+            return printable(value)
+        case float() if not math.isfinite(value):
+            return None
+    return value

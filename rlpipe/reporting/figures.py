@@ -1,0 +1,186 @@
+"""The report's figures. Each function gives none where there is nothing to draw."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from rlpipe.reporting import recovery, replay
+from rlpipe.reporting.blocks import Figure
+from rlpipe.reporting.charts import BLUE, GREY, INK, ORANGE, WIDTH, arrange, axis, dots, guide, mark, names, panel
+from rlpipe.reporting.view import View
+from rlpipe.reporting.wording import count, quantity, sentence
+
+# More marks than these would only hide each other, and swell the file.
+MAX_SUBJECTS = 200
+MAX_POINTS = 600
+MAX_TRIALS = 200
+MAX_PANELS = 12
+MAX_LINES = 8
+
+KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads between subjects", "cor": "Correlations"}
+TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", "_file", "_row")
+
+
+def forest(view: View) -> Iterator[Figure]:
+    panels = []
+    for kind, title in KINDS.items():
+        rows = _named(view["estimates"].filter(pl.col("estimate").is_finite(), kind=kind))
+        if rows.is_empty():
+            continue
+        rows, y = _with_edges(rows), names()
+        x = axis("lower", **({"domain": [-1, 1]} if kind == "cor" else {"zero": True}))
+        dashes = {"condition": {"test": "datum.open", "value": [2, 3]}, "value": [1, 0]}
+        bars = mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y, strokeDash=dashes)
+        panels.append(panel(title, rows, [guide(x=0), bars, dots(x=x | {"field": "estimate"}, y=y)], WIDTH - 200))
+    if panels:
+        caption = "Population estimates with their 95% intervals. A dotted interval runs on beyond the plot."
+        yield Figure("estimates", caption, arrange(panels, 1))
+
+
+def subjects(view: View) -> Iterator[Figure]:
+    estimate, panels = pl.col("estimate"), []
+    varying = view["estimates"].filter(kind="sd")["parameter"].implode()
+    differs = (estimate.max() - estimate.min() > 1e-9 * estimate.abs().max()).over("parameter")
+    table = view["subjects"].filter(estimate.is_finite()).filter(differs | pl.col("parameter").is_in(varying))
+    for (name,), rows in table.group_by("parameter", maintain_order=True):
+        ranked = rows.sort("estimate").select("estimate", "lower", "upper").with_row_index("rank", 1)
+        x = axis("rank", "Subjects, in order of their estimates", nice=False, padding=6)
+        x["axis"] = {"tickMinStep": 1, "grid": False}
+        layers = [
+            mark("rule", {"opacity": 0.4}, x=x, y=axis("lower"), y2="upper"),
+            dots(22 if len(rows) <= 80 else 8, x=x, y=axis("estimate")),
+        ]
+        shown = _with_edges(_thinned(ranked, MAX_SUBJECTS))
+        panels.append(panel(_parameter_title(view, name), shown, layers, WIDTH // 2 - 50, 190))
+    if panels:
+        caption = "Each subject's estimate and 95% interval, on the natural scale."
+        if (n := table["subject"].n_unique()) > MAX_SUBJECTS:
+            caption += f" Shown are {MAX_SUBJECTS} of the {n:,}, evenly spaced in rank."
+        yield Figure("subjects", caption, arrange(panels, 2))
+
+
+def trace(view: View) -> Iterator[Figure]:
+    merit = view["trace"].group_by("subject").agg(pl.mean("loglik")).drop_nulls().sort("loglik", "subject")
+    if merit.is_empty():
+        return
+    subject = merit["subject"][len(merit) // 2]
+    own = view["trace"].filter(subject=subject)
+    shown = own.head(MAX_TRIALS)
+    keys = shown.select(position=pl.int_range(1, pl.len() + 1), session=pl.col("session").rle_id())
+    groups: dict[str, list[str]] = {}
+    for column in shown.drop(*TRACE_KEYS, strict=False):
+        if column.null_count() < len(shown):  # the others belong to other models
+            groups.setdefault(re.sub(r"_?\d+$", "", column.name), []).append(column.name)
+
+    panels = []
+    stems = sorted(groups, key=lambda stem: stem == "p")[-MAX_PANELS:]
+    starts = keys.filter(pl.col("session").diff() > 0).select(position=pl.col("position") - 0.5)
+    for stem in stems:
+        columns = groups[stem][:MAX_LINES]
+        rows = pl.concat([keys.with_columns(name=pl.lit(name), value=shown[name]) for name in columns])
+        x = axis("position", "Trial" if stem == stems[-1] else None, nice=False) | {"axis": {"grid": False}}
+        y = axis("value", **({"domain": [0, 1]} if stem == "p" else {}))
+        colour = {"color": {"field": "name", "type": "nominal", "sort": None}} if len(columns) > 1 else {}
+        layers = [
+            mark("rule", {"color": GREY, "opacity": 0.35}, x=x) | {"data": {"values": starts.to_dicts()}},
+            mark("line", {"strokeWidth": 1.5}, x=x, y=y, detail={"field": "session", "type": "nominal"}, **colour),
+        ]
+        title = "p: probability of the choice made" if stem == "p" else stem
+        panels.append(panel(title, rows, layers, WIDTH - 110, 130 if len(columns) > 1 else 80))
+    caption = f"Subject {subject}, whom the model fits neither best nor worst: the median in log-likelihood per trial."
+    caption += f" Shown are the first {MAX_TRIALS} of {len(own):,} trials." if len(own) > MAX_TRIALS else ""
+    caption += " Vertical lines mark new sessions." if len(starts) else ""
+    yield Figure("trace", caption, arrange(panels, 1))
+
+
+def bands(view: View) -> Iterator[Figure]:
+    table, panels = replay.labelled(view), []
+    colour = {"condition": {"test": "datum.inside", "value": INK}, "value": ORANGE}
+    for (name,), rows in table.drop_nulls("trial").group_by("behaviour", maintain_order=True):
+        x = axis("trial", "Trial in the session", nice=False, padding=6)
+        layers = [
+            mark("area", {"opacity": 0.18}, x=x, y=axis("lower"), y2="upper"),
+            mark("line", x=x, y=axis("mean")),
+            mark("circle", {"size": 30, "opacity": 1}, x=x, y=axis("observed"), color=colour),
+        ]
+        panels.append(panel(sentence(name), rows, layers, WIDTH // 2 - 50, 190))
+    parts = [arrange(panels[:MAX_PANELS], 2)] if panels else []
+    if len(overall := table.filter(pl.col("trial").is_null())):
+        y = names("behaviour")
+        layers = [
+            mark("rule", {"strokeWidth": 14, "opacity": 0.18}, x=axis("lower", padding=12), x2="upper", y=y),
+            mark("tick", {"size": 14, "thickness": 2, "opacity": 1}, x=axis("mean"), y=y),
+            mark("circle", {"size": 40, "opacity": 1}, x=axis("observed"), y=y, color=colour),
+        ]
+        parts.append(panel("Over all trials", overall, layers, WIDTH - 250))
+    if parts:
+        simulations = count(view.config["simulate"]["n_sim"], "simulation")
+        caption = (
+            f"The data (dots; orange if outside the band) against {simulations} "
+            "(their mean, and a band that holds 95% of them). To stay is to repeat the last choice."
+        )
+        yield Figure("replay", caption, {"vconcat": parts})
+
+
+def scatter(view: View) -> Iterator[Figure]:
+    table, correlations, panels = recovery.recovered_subjects(view), recovery.subject_correlations(view), []
+    for (name,), rows in table.group_by("parameter", maintain_order=True):
+        shown = rows.select("truth", "estimate").sample(min(len(rows), MAX_POINTS), seed=0)
+        low, high = float(shown.to_numpy().min()), float(shown.to_numpy().max())
+        scale = {"domain": [low, high], "nice": False, "padding": 6}
+        layers = [
+            dots(16, BLUE, 0.35, x=axis("truth", "Truth", **scale), y=axis("estimate", "Estimate", **scale)),
+            guide(x=low, y=low, x2=high, y2=high),
+        ]
+        side = WIDTH // 3 - 60 if len(correlations) > 2 else 280
+        panels.append(panel(f"{name}, r = {correlations[name]:.2f}", shown, layers, side, side))
+    if panels:
+        caption = "Simulated subjects' true and estimated values, on the natural scale. On the dashed line they agree."
+        if (n := len(table) // len(panels)) > MAX_POINTS:
+            caption += f" Shown is a random {MAX_POINTS} of the {n:,} that r is computed from."
+        yield Figure("recovery", caption, arrange(panels, 3))
+
+
+def coverage(view: View) -> Iterator[Figure]:
+    rows = _named(view["coverage"].drop_nulls("coverage"))
+    if rows.is_empty():
+        return
+    rows = rows.with_columns(low=pl.Series([recovery.undercovers(row) for row in rows.iter_rows(named=True)]))
+    domain = [min(0.8, *rows["wilson_lower"]), 1]
+    x, y = axis("wilson_lower", domain=domain, nice=True) | {"axis": {"format": ".0%"}}, names()
+    colour = {"condition": {"test": "datum.low", "value": ORANGE}, "value": BLUE}
+    layers = [
+        guide(x=0.95),
+        mark("rule", {"strokeWidth": 2}, x=x, x2="wilson_upper", y=y, color=colour),
+        mark("circle", {"size": 55, "opacity": 1}, x=x | {"field": "coverage"}, y=y, color=colour),
+    ]
+    caption = "How often the 95% intervals held the truth, with Wilson intervals for the Monte Carlo error."
+    yield Figure("coverage", caption, panel("Coverage", rows, layers, WIDTH - 200))
+
+
+def _named(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(name=pl.Series([quantity(row) for row in rows.iter_rows(named=True)], dtype=pl.String))
+
+
+def _parameter_title(view: View, name: str) -> str:
+    return f"{name}: {view.about['parameters'][name]['meaning']}"
+
+
+def _thinned(rows: pl.DataFrame, most: int) -> pl.DataFrame:
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+
+
+def _with_edges(rows: pl.DataFrame) -> pl.DataFrame:
+    """Cut endless and enormous intervals short, so that the rest can be seen. Those cut are `open`."""
+    estimate, lower, upper = pl.col("estimate"), pl.col("lower"), pl.col("upper")
+    reach = 10 * pl.max_horizontal(estimate.abs().max(), 1.0)
+    low, high = (pl.when(end.abs() < reach).then(end) for end in (lower, upper))
+    least, most = pl.min_horizontal(low.min(), estimate.min()), pl.max_horizontal(high.max(), estimate.max())
+    margin = pl.when(most > least).then((most - least) / 4).otherwise(1)
+    return rows.with_columns(
+        open=((lower <= -reach) | (upper >= reach)).fill_null(False),
+        lower=pl.when(lower <= -reach).then(least - margin).otherwise(lower.fill_null(estimate)),
+        upper=pl.when(upper >= reach).then(most + margin).otherwise(upper.fill_null(estimate)),
+    )

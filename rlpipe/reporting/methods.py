@@ -1,0 +1,141 @@
+"""The methods paragraph: exactly what was run, in words that a paper can use."""
+
+from rlpipe.estimators.hierarchical import MAX_QUADRATURE_EFFECTS
+from rlpipe.reporting import fit, study
+from rlpipe.reporting.blocks import Block, Facts, Note
+from rlpipe.reporting.view import View
+from rlpipe.reporting.wording import Row, count, listing, settings
+
+REFERENCES = {
+    "Morris et al., 2019": "Morris, T. P., White, I. R., & Crowther, M. J. (2019). Using simulation studies to "
+    "evaluate statistical methods. Statistics in Medicine, 38, 2074-2102.",
+    "Palminteri et al., 2017": "Palminteri, S., Wyart, V., & Koechlin, E. (2017). The importance of falsification in "
+    "computational cognitive modeling. Trends in Cognitive Sciences, 21, 425-433.",
+    "Pinheiro & Bates, 1995": "Pinheiro, J. C., & Bates, D. M. (1995). Approximations to the log-likelihood function "
+    "in the nonlinear mixed-effects model. Journal of Computational and Graphical Statistics, 4, 12-35.",
+    "Wilson, 1927": "Wilson, E. B. (1927). Probable inference, the law of succession, and statistical inference. "
+    "Journal of the American Statistical Association, 22, 209-212.",
+    "Wilson & Collins, 2019": "Wilson, R. C., & Collins, A. G. E. (2019). Ten simple rules for the computational "
+    "modeling of behavioral data. eLife, 8, e49547.",
+}
+RULES = {
+    "quadrature": "Each subject's rule began as Gauss-Hermite and was refined, if need be to a sinh-stretched "
+    "trapezoid grid, as the accuracy of the estimates required.",
+    "importance": "The draws were scrambled Sobol points under a t distribution, their number raised for each subject "
+    "as the accuracy of the estimates required.",
+    "laplace": "The error of this approximation was not measured.",
+}
+_T = (
+    "t quantiles with degrees of freedom counted in subjects for effects that vary by subject or differ between "
+    "subjects, and normal quantiles for the others"
+)
+# For each method: how it treats effects, and how spreads and correlations.
+INTERVALS = {
+    "auto": (f"are Wald intervals, with {_T}", "by profile likelihood"),
+    "profile": (f"are by profile likelihood, with cut-offs from {_T}", "by profile likelihood"),
+    "wald": (
+        "are Wald intervals with normal quantiles",
+        "of the same form, with spreads on the log scale and correlations on Fisher's z",
+    ),
+}
+
+
+def paragraph(view: View) -> str:
+    parts = [_data(view), _model(view.about), _estimation(view)]
+    parts += [_replay(view)] if "replay" in view else []
+    parts += [_recovery(view)] if "coverage" in view else []
+    return " ".join(filter(None, [*parts, f"The analysis used rlpipe {view.run['versions']['rlpipe']}."]))
+
+
+def provenance(run: Row, paragraphs: list[str]) -> list[Block]:
+    """The works that the paragraphs cite, and what it takes to repeat the run."""
+    facts = {
+        "Versions": ", ".join(f"{package} {version}" for package, version in run["versions"].items()),
+        "Run on": f"{run['device']}, {run['engine']} engine",
+        "Seed": str(run["seed"]),
+    }
+    facts |= {"Data SHA-256": run["data_hash"]} if run["data_hash"] else {}
+    cited = [Note(full, "aside") for key, full in REFERENCES.items() if any(key in text for text in paragraphs)]
+    return [*cited, Facts(facts)]
+
+
+def _data(view: View) -> str:
+    about = view.about
+    size = f"{count(about['n_scored'], 'scored trial')} from {count(about['n_subjects'], 'subject')}"
+    text = f"The data were {size}, in {count(about['n_sessions'], 'session')}"
+    if view.run["simulated"]:
+        if "fits" not in view:
+            return f"All data were simulated, on the {_task(view)}."
+        return f"{text}, all {study.data_source(view.run)} (seed {view.run['seed']})."
+    unscored = about["n_trials"] - about["n_scored"]
+    return text + (f"; {count(unscored, 'trial')} missed or skipped did not count." if unscored else ".")
+
+
+def _model(about: Row) -> str:
+    details = "; ".join(filter(None, [settings(about["options"]), about["citation"]]))
+    forms = "; ".join(
+        f"{name} ({form['meaning']}) {study.formula(form)}" + (f", {form['link']} link" if "link" in form else "")
+        for name, form in about["parameters"].items()
+    )
+    family = about["family"] + (f" ({details})" if details else "")
+    return f"The model was {family}, with values restarting in each session. Its parameters were: {forms}."
+
+
+def _estimation(view: View) -> str:
+    table = next((name for name in ("estimates", "coverage") if name in view), None)
+    if table is None:
+        return "Nothing was estimated."
+    kinds = view[table]["kind"].to_list()
+    effects, spreads = INTERVALS[view.about["fit"]["intervals"]]
+    intervals = f"The 95% intervals of fixed effects {effects}."
+    fitted = view["fits"].row(0, named=True) if "fits" in view else None
+    status = f" The fit's status was {fitted['status']}." if fitted else ""
+    if "sd" not in kinds:
+        return f"Estimates are by maximum likelihood, with no random subject effects.{status} {intervals}"
+
+    method = fitted["integration"] if fitted else view.about["fit"]["integration"]
+    if method == "auto":
+        method = "quadrature" if kinds.count("sd") <= MAX_QUADRATURE_EFFECTS else "importance"
+    how = fit.integration(fitted) if fitted else fit.INTEGRATION[method]
+    error = ""
+    if fitted and fitted["loglik_error"] is not None:
+        error = f" The integration error, judged by the last refinement, was {fit.integration_error(fitted)}."
+    return (
+        "Estimates maximise the marginal likelihood, with no prior. Subject effects were normal on the link scale, "
+        f"and were integrated out (Pinheiro & Bates, 1995) by {how}. {RULES[method]}{error}{status} {intervals} "
+        f"Those of {listing(['spreads', *['correlations'] * ('cor' in kinds)])} are {spreads}. "
+        "A subject's value is the posterior mean of its linear predictor, averaged over its trials and put on the "
+        "natural scale; its interval includes the uncertainty in the population's values."
+    )
+
+
+def _replay(view: View) -> str:
+    return (
+        f"To check the fit (Palminteri et al., 2017), the subjects' trials were simulated "
+        f"{count(view.config['simulate']['n_sim'], 'time')} at their estimates, each simulation making its own choices."
+    )
+
+
+def _recovery(view: View) -> str:
+    n_rep, n_failed = view["coverage"].select("n_rep", "n_failed").row(0)
+    n_subjects = view["recovery"]["subject"].drop_nulls().n_unique()
+    design = f"new payoffs from the {_task(view)}" if view.config["task"] else "the trials and payoffs of the data"
+    if view.config["models"][view.name]["truth"]:
+        truth = "the true values in the recovery table"
+    else:
+        truth = "the family's typical values" if view.run["simulated"] else "the fitted population values"
+    failed = f"the {count(n_rep - n_failed, 'fit')} that converged" if n_failed else "all fits, as all converged"
+    return (
+        f"For parameter recovery (Wilson & Collins, 2019), {count(n_rep, 'data set')} of "
+        f"{count(n_subjects, 'new subject')} were simulated from {truth}, with {design} (seed {view.run['seed']}), and "
+        f"each was fitted as above. Bias and coverage are over {failed}, with Monte Carlo standard errors "
+        "(Morris et al., 2019) and score intervals (Wilson, 1927)."
+    )
+
+
+def _task(view: View) -> str:
+    task = view.config["task"]
+    given = {key: task[key] for key in ("n_trials", "n_sessions") if task[key]} | task["options"]
+    if view.run["simulated"]:
+        given = {"n_trials": view.about["n_trials"] // view.about["n_sessions"]} | given
+    return f"{task['name']} task" + (f" ({settings(given)})" if given else "")

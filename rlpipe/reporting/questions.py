@@ -1,0 +1,27 @@
+"""The questions that a run answers, in the order in which a reader should ask them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rlpipe.reporting import fit, recovery, replay
+from rlpipe.reporting.blocks import Note, Verdict
+from rlpipe.reporting.view import View
+
+
+class Question(NamedTuple):
+    text: str
+    stage: str
+    table: str
+    verdict: Callable[[View], Verdict]
+
+
+QUESTIONS = (
+    Question("Did the fit converge?", "fit", "fits", fit.verdict),
+    Question("Does it reproduce the behaviour?", "simulate", "replay", replay.verdict),
+    Question("Do the parameters recover?", "recovery", "coverage", recovery.verdict),
+)
+
+
+def answers(stage: str, view: View) -> list[Note]:
+    verdicts = {question.text: question.verdict(view) for question in QUESTIONS if question.stage == stage}
+    return [Note(f"{text} {found.answer}. {found.reason}", found.tone) for text, found in verdicts.items()]

@@ -1,0 +1,121 @@
+"""The HTML report: one file that needs no network, and its figures as files of their own.
+
+To add to it, write a function from a model's `View` to blocks, and list it in `SECTIONS`; or one to a
+`Verdict`, and list it in `questions.QUESTIONS`.
+"""
+
+import re
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from importlib.resources import files
+from typing import NamedTuple
+
+from jinja2 import Environment, StrictUndefined
+
+from rlpipe.reporting import figures, fit, methods, recovery, replay, study
+from rlpipe.reporting.blocks import Block, Figure, Heading, Note, Verbatim, Verdict
+from rlpipe.reporting.charts import draw
+from rlpipe.reporting.questions import QUESTIONS, Question
+from rlpipe.reporting.view import View, views
+from rlpipe.reporting.wording import Row, printable, sentence
+from rlpipe.results import Results
+
+
+class Section(NamedTuple):
+    title: str
+    table: str | None
+    """A model appears in the section only if it has rows in this table."""
+    blocks: Callable[[View], Iterable[Block]]
+
+
+def _model(view: View) -> Iterator[Block]:
+    yield from study.model_summary(view.about)
+    yield Verbatim(view.about["description"])
+
+
+def _estimates(view: View) -> Iterator[Block]:
+    facts, *rest = fit.summary(view)
+    yield from (facts, *figures.forest(view), *rest)
+
+
+def _subjects(view: View) -> Iterator[Block]:
+    yield from [*figures.subjects(view)] or [Note("This model gives every subject the same values.")]
+    yield from fit.spread_remarks(view)
+    if "sd" in view["estimates"]["kind"]:
+        advice = "To test a difference between groups or conditions, put it in the formula, not in a test on these."
+        yield Note(f"Subjects' estimates are drawn towards the population's. {advice}", "aside")
+    yield fit.subject_table(view)
+
+
+def _replay(view: View) -> Iterator[Block]:
+    yield from (*figures.bands(view), *replay.summary(view), Note(replay.RULE, "aside"))
+
+
+def _recovery(view: View) -> Iterator[Block]:
+    yield from (*recovery.summary(view), *figures.coverage(view), *figures.scatter(view), Note(recovery.RULE, "aside"))
+
+
+SECTIONS = (
+    Section("Model", None, _model),
+    Section("Estimates", "fits", _estimates),
+    Section("Subjects", "subjects", _subjects),
+    Section("Value traces", "trace", figures.trace),
+    Section("Replay", "replay", _replay),
+    Section("Recovery", "coverage", _recovery),
+)
+
+
+def render_report(results: Results) -> dict[str, bytes]:
+    """The content of each file, by its path within the results folder."""
+    run, models = results.run, views(results)
+    sections = {"Data": study.data_summary(run)}
+    for section in SECTIONS:
+        if blocks := list(_by_model(section, models)):
+            sections[section.title] = blocks
+    paragraphs = {view.name: methods.paragraph(view) for view in models}
+    sections["Methods"] = [
+        *_by_model(Section("Methods", None, lambda view: [Note(paragraphs[view.name])]), models),
+        *methods.provenance(run, list(paragraphs.values())),
+    ]
+
+    made, images = {}, {}
+    for figure in (block for blocks in sections.values() for block in blocks if isinstance(block, Figure)):
+        svg, png = draw(dict(figure.spec))
+        made |= {f"figures/{figure.name}.svg": svg, f"figures/{figure.name}.png": png}
+        images[figure.name] = b64encode(svg).decode()
+    verdicts = {question.text: _answers(question, models, run) for question in QUESTIONS}
+    page = _fill(run=run, source=study.data_source(run), verdicts=verdicts, sections=sections, images=images)
+    return {"report.html": page.encode(), **made}
+
+
+def _answers(question: Question, models: list[View], run: Row) -> list[tuple[str, Verdict]]:
+    """Each verdict, and the model that it is about if there are several."""
+    judged = [view for view in models if question.table in view]
+    if judged:
+        return [(view.name if len(models) > 1 else "", question.verdict(view)) for view in judged]
+    if reason := run["skipped"].get(question.stage):
+        return [("", Verdict("Skipped", sentence(reason), "aside"))]
+    return [("", Verdict("Not run", f"The {question.stage} stage was not part of this run.", "aside"))]
+
+
+def _by_model(section: Section, models: list[View]) -> Iterator[Block]:
+    for view, stem in zip(models, _file_stems([view.name for view in models]), strict=True):
+        if section.table is None or section.table in view:
+            if len(models) > 1:
+                yield Heading(view.name)
+            for block in section.blocks(view):
+                yield replace(block, name=f"{block.name}-{stem}") if isinstance(block, Figure) else block
+
+
+def _file_stems(names: list[str]) -> list[str]:
+    """Safe on any file system, including those that ignore case. If two would clash, all are numbered."""
+    stems = [re.sub(r"[^a-z0-9_]+", "-", name.lower())[:60].strip("-") or "model" for name in names]
+    return stems if len(set(stems)) == len(stems) else [f"{k}-{stem}" for k, stem in enumerate(stems, 1)]
+
+
+def _fill(**values: object) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["kind"] = lambda block: type(block).__name__
+    template, style = ((files(__package__) / name).read_text("utf-8") for name in ("report.html.j2", "report.css"))
+    return printable(environment.from_string(template).render(style=style, **values))

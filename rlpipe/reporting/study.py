@@ -1,0 +1,64 @@
+"""What was understood of the data and the models, from the record of a run."""
+
+from rlpipe.reporting.blocks import Block, Facts, Grid, Note
+from rlpipe.reporting.wording import Row, count, listing, sentence, settings
+
+
+def data_summary(record: Row) -> list[Block]:
+    """A model may read the data in its own way. Those that agree share one summary."""
+    readers: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for name, about in record["models"].items():
+        readers.setdefault(tuple(_data_facts(about).items()), []).append(name)
+    source = {"Source": data_source(record)}
+    if len(readers) == 1:
+        facts = [source | dict(*readers)]
+    else:
+        facts = [source, *({"As read by": listing(names)} | dict(items) for items, names in readers.items())]
+    return [*map(Facts, facts), *(Note(note, "caution") for note in record["notes"])]
+
+
+def data_source(record: Row) -> str:
+    config = record["config"]
+    if record["simulated"]:
+        return f"simulated by model {next(iter(record['models']))} on the {config['task']['name']} task"
+    paths = config["data"]["path"]
+    # A report gets passed on, so it names the files but not the folders around them.
+    return listing([path.replace("\\", "/").split("/")[-1] for path in ([paths] if isinstance(paths, str) else paths)])
+
+
+def _data_facts(about: Row) -> dict[str, str]:
+    unscored, skipped = about["n_subjects_unscored"], about["n_trials"] - about["n_scored"] - about["n_missed"]
+    trials = f"{about['n_trials']:,} in {count(about['n_sessions'], 'session')}; {about['n_scored']:,} scored"
+    missed = sorted(about["missed_by_subject"].items(), key=lambda item: -item[1])
+    who = listing([f"{subject} ({n:,})" for subject, n in missed])
+    columns = {role: names if isinstance(names, str) else " & ".join(names) for role, names in about["columns"].items()}
+    facts = {
+        "Subjects": f"{about['n_subjects']:,}" + (f", and {unscored:,} with no scored trial" if unscored else ""),
+        "Trials": trials + (f", {skipped:,} skipped" if skipped else ""),
+        "Missed": f"{about['n_missed']:,}, by {count(len(missed), 'subject')}: {who}" if missed else "none",
+        "Columns": settings(columns),
+    }
+    for role, labels in about["labels"].items():
+        facts[sentence(role)] = listing([f"'{label}' is option {k}" for k, label in enumerate(labels, 1)])
+    for role, (lowest, highest) in about["payoffs"].items():
+        facts[sentence(role)] = f"from {lowest:g} to {highest:g}"
+    return facts
+
+
+def model_summary(about: Row) -> list[Block]:
+    facts = {"Family": about["family"]} | ({"Options": settings(about["options"])} if about["options"] else {})
+    rows = [(name, form["meaning"], form.get("link", ""), formula(form)) for name, form in about["parameters"].items()]
+    return [Facts(facts), Grid(("Parameter", "Meaning", "Link", "Formula"), rows, n_labels=4)]
+
+
+def formula(form: Row) -> str:
+    if "formula" in form:
+        return form["formula"]
+    return f"tied to {form['tied_to']}" if "tied_to" in form else f"fixed at {form['fixed_at']:.10g}"
+
+
+def skipped_summary(record: Row) -> list[Block]:
+    stages: dict[str, list[str]] = {}
+    for stage, reason in record["skipped"].items():
+        stages.setdefault(reason, []).append(stage)
+    return [Note(f"{listing(names)}: {reason}", "caution") for reason, names in stages.items()]

@@ -1,0 +1,69 @@
+"""Numbers and names, written the same way everywhere."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]
+
+MISSING = "n/a"
+MAX_LISTED = 10
+# Control codes can drive a terminal or break an SVG; the direction overrides can reorder a row of numbers.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def number(value: float | None, beside: float | None = None) -> str:
+    """Three decimals, or more if it takes more to show two digits of `beside`, by default the value itself."""
+    if value is None or math.isnan(value):
+        return MISSING
+    size = abs(beside if beside and math.isfinite(beside) else value)
+    if abs(value) >= 1e6 or 0 < size < 1e-5:
+        return f"{value:.2g}"
+    return f"{value:z.{max(3, 1 - math.floor(math.log10(size or 1)))}f}"
+
+
+def interval(lower: float | None, upper: float | None) -> str:
+    if lower is None and upper is None:
+        return MISSING
+    size = max(abs(end) for end in (lower, upper) if end is not None)
+    # An end that merely rounded to zero would hide on which side of zero it lies.
+    ends = (number(end, size) if not end or abs(end) > size / 100 else _near_zero(end, size) for end in (lower, upper))
+    return f"[{', '.join(ends)}]"
+
+
+def _near_zero(end: float, size: float) -> str:
+    return text if float(text := number(end, size)) else f"{end:.1g}"
+
+
+def with_interval(value: float | None, lower: float | None, upper: float | None) -> str:
+    return number(value) if lower is None and upper is None else f"{number(value)} {interval(lower, upper)}"
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def listing(items: Sequence[str]) -> str:
+    if len(items) > MAX_LISTED:
+        items = [*items[: MAX_LISTED - 1], f"{len(items) - MAX_LISTED + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def settings(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in values.items())
+
+
+def quantity(row: Row) -> str:
+    """The name of a population quantity: `alpha Intercept`, `sd(alpha)`, `cor(alpha, tau)`."""
+    if row["kind"] == "fixed":
+        return f"{row['parameter']} {row['term']}"
+    return f"{row['kind']}({row['parameter']}{'' if row['term'] == 'Intercept' else ': ' + row['term']})"
