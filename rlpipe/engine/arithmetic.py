@@ -1,12 +1,13 @@
 """The graph's primitives as LLVM instructions, on a double or on a vector of doubles, one to a lane."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir
 
 from rlpipe.engine.graph import Scalar
+from rlpipe.engine.schedule import ancestors
 
 Value = Any  # llvmlite has no annotations
 DOUBLE, INT = ir.DoubleType(), ir.IntType(64)
@@ -24,24 +25,32 @@ class Arithmetic:
         self.type = DOUBLE if width == 1 else ir.VectorType(DOUBLE, width)
         self._bits = INT if width == 1 else ir.VectorType(INT, width)
 
-    def evaluate(self, wanted: Iterable[Scalar], load: Callable[[str, int], Value]) -> list[Value]:
+    def evaluate(
+        self, wanted: Sequence[Scalar], load: Callable[[str, int], Value], known: Mapping[Scalar, Value]
+    ) -> list[Value]:
         """Emit the nodes that `wanted` depends on, and no others."""
-        wanted = list(wanted)
-        needed, pending = {}, list(wanted)
-        while pending:
-            node = pending.pop()
-            if node.number not in needed:
-                needed[node.number] = node
-                pending.extend(node.args)
-        values: dict[int, Value] = {}
-        for number, node in sorted(needed.items()):
+        values = dict(known)
+        for node in ancestors(wanted, known):
+            if node in known:
+                continue
             if node.value is not None:
-                values[number] = self.constant(node.value)
+                values[node] = self.constant(node.value)
             elif node.source is not None:
-                values[number] = load(*node.source)
+                values[node] = load(*node.source)
             else:
-                values[number] = self.apply(node.op, *(values[arg.number] for arg in node.args))
-        return [values[node.number] for node in wanted]
+                values[node] = self.apply(node.op, *(values[arg] for arg in node.args))
+        return [values[node] for node in wanted]
+
+    def multiply(self, mantissa: Value, power: Value, factor: Value) -> tuple[Value, Value]:
+        """The product mantissa * 2^power * factor in the same form, in which it cannot overflow.
+
+        A zero, an infinity or a NaN stays in the mantissa. A negative factor has no logarithm, so gives NaN.
+        """
+        product = self._where(factor, ">=", 0, self.apply("mul", mantissa, factor), math.nan)
+        ordinary = self.builder.and_(self._is(product, ">=", 2.0**-1022), self._is(product, "<", math.inf))
+        mantissa, gained = self._split(product)
+        select = self.builder.select
+        return select(ordinary, mantissa, product), select(ordinary, self.apply("add", power, gained), power)
 
     def constant(self, value: float) -> Value:
         return self._repeated(self.type, float(value))
@@ -84,13 +93,17 @@ class Arithmetic:
             result = b.fmul(result, b.bitcast(factor, self.type))
         return result
 
-    def _log(self, x: Value) -> Value:
-        b, f = self.builder, self.apply
-        bits = b.bitcast(self._where(x, "<", 2.0**-1022, f("mul", x, 2.0**54), x), self._bits)
+    def _split(self, x: Value) -> tuple[Value, Value]:
+        """A normal positive number as mantissa * 2^power, with the mantissa near 1."""
+        b, bits = self.builder, self.builder.bitcast(x, self._bits)
         power = b.ashr(b.sub(bits, b.bitcast(self.constant(math.sqrt(0.5)), self._bits)), self._integer(52))
-        mantissa = b.bitcast(b.sub(bits, b.shl(power, self._integer(52))), self.type)
         shifted = b.bitcast(b.add(power, b.bitcast(self.constant(ROUNDER), self._bits)), self.type)
-        whole = f("sub", shifted, self._where(x, "<", 2.0**-1022, ROUNDER + 54, ROUNDER))
+        return b.bitcast(b.sub(bits, b.shl(power, self._integer(52))), self.type), self.apply("sub", shifted, ROUNDER)
+
+    def _log(self, x: Value) -> Value:
+        f = self.apply
+        mantissa, power = self._split(self._where(x, "<", 2.0**-1022, f("mul", x, 2.0**54), x))
+        whole = self._where(x, "<", 2.0**-1022, f("sub", power, 54), power)
         ratio = f("div", f("sub", mantissa, 1), f("add", mantissa, 1))
         series = self._polynomial(f("mul", ratio, ratio), [2 / (2 * n + 1) for n in range(10)])
         result = f("add", f("mul", whole, math.log(2)), f("mul", ratio, series))
@@ -107,7 +120,10 @@ class Arithmetic:
 
     def _where(self, x: Value, comparison: str, limit: float, yes: Value, no: Value) -> Value:
         yes, no = (self.constant(v) if isinstance(v, int | float) else v for v in (yes, no))
-        return self.builder.select(self.builder.fcmp_ordered(comparison, x, self.constant(limit)), yes, no)
+        return self.builder.select(self._is(x, comparison, limit), yes, no)
+
+    def _is(self, x: Value, comparison: str, limit: float) -> Value:
+        return self.builder.fcmp_ordered(comparison, x, self.constant(limit))
 
     def _integer(self, value: int) -> Value:
         return self._repeated(self._bits, value)

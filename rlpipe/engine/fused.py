@@ -10,6 +10,7 @@ from rlpipe.engine.cpu import LANES, TRIALS_PER_THREAD, CpuKernel
 from rlpipe.engine.cuda import CudaKernel
 from rlpipe.engine.kernel import emit, scratch_slots
 from rlpipe.engine.program import Backend, Program, Sequences
+from rlpipe.engine.schedule import taped
 from rlpipe.engine.tracer import trace
 
 _COMPILING = Lock()  # LLVM's context is shared
@@ -21,7 +22,7 @@ class Fused:
     def __init__(self, program: Program, backend: Backend, *, differentiate: bool) -> None:
         self.program, self.threads = program, backend.threads
         with _COMPILING:
-            self._kernel, self._n_outputs = _compiled(program, backend.device, differentiate)
+            self._kernel, self._n_outputs, self._n_taped = _compiled(program, backend.device, differentiate)
 
     def likelihood(self, data: Sequences, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         n_jobs, _, n_lanes = coefficients.shape
@@ -29,7 +30,7 @@ class Fused:
         if spare := -n_lanes % self._kernel.width:
             lanes = torch.cat([lanes, lanes[:, :, -1:].expand(-1, -1, spare)], 2)
         values, gradient = lanes.new_empty(n_jobs, lanes.shape[2]), lanes.new_empty(lanes.shape)
-        self._launch(data, units, lanes, values, gradient, data.longest)
+        self._launch(data, units, lanes, values, gradient, data.longest * self._n_taped)
         return values[:, :n_lanes].to(coefficients.device), gradient[:, :, :n_lanes].to(coefficients.device)
 
     def outputs(self, data: Sequences, coefficients: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ class Fused:
         return values.to(coefficients.device)
 
     def _launch(
-        self, data: Sequences, units: Tensor, lanes: Tensor, values: Tensor, gradient: Tensor, n_taped: int
+        self, data: Sequences, units: Tensor, lanes: Tensor, values: Tensor, gradient: Tensor, tape_length: int
     ) -> None:
         program, kernel = self.program, self._kernel
         # The kernel trusts these shapes with raw pointers.
@@ -51,15 +52,16 @@ class Fused:
         kernel.launch(
             len(units) * n_blocks,
             lanes.shape[2],
-            scratch_slots(program, n_taped),
+            scratch_slots(program, tape_length),
             [*(array.to(kernel.device).contiguous() for array in inputs), values, gradient],
             self.threads if n_trials >= self.threads * TRIALS_PER_THREAD else 1,
         )
 
 
 @lru_cache(maxsize=256)
-def _compiled(program: Program, device: str, differentiate: bool) -> tuple[CpuKernel | CudaKernel, int]:
+def _compiled(program: Program, device: str, differentiate: bool) -> tuple[CpuKernel | CudaKernel, int, int]:
     traced = trace(program, differentiate=differentiate)
     width = LANES if differentiate and device == "cpu" else 1
     function = emit(program, traced, width, differentiate=differentiate)
-    return CpuKernel(function, width) if device == "cpu" else CudaKernel(function), len(traced.outputs)
+    kernel = CpuKernel(function, width) if device == "cpu" else CudaKernel(function)
+    return kernel, len(traced.outputs), len(taped(traced))

@@ -1,14 +1,15 @@
 """The loops around a traced step, as one LLVM function. The CPU and the GPU share it.
 
-A work item is one job and one block of `width` lanes. For each of the job's sequences, a forward loop keeps
-each trial's state on a tape; a backward loop then recomputes the trial from it, with its log-likelihood and
-its gradient. Without a gradient, the forward loop writes the outputs instead.
+A work item is one job and one block of `width` lanes. For each of the job's sequences, a forward loop sums the
+log-likelihood and keeps a few values of each trial on a tape; a backward loop then sums the gradient. Without a
+gradient, the forward loop writes the outputs instead.
 
 Thread t of n takes every n-th item, and every n-th slot of the scratch memory, which holds the lookups, their
 adjoints and the tape.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
@@ -19,14 +20,15 @@ from llvmlite import ir
 from rlpipe.engine.arithmetic import DOUBLE, INT, Arithmetic, Value
 from rlpipe.engine.graph import Scalar
 from rlpipe.engine.program import Program
+from rlpipe.engine.schedule import split_logarithms, taped
 from rlpipe.engine.tracer import Traced
 
 COUNTS = ("thread", "n_threads", "first_item", "end_item", "n_lanes")
 ARRAYS = ("scratch", "units", "unit_starts", "sequence_starts", "rows", "coefficients", "values", "gradient")
 
 
-def scratch_slots(program: Program, n_trials: int) -> int:
-    return 2 * sum(lookup.width * lookup.n_rows for lookup in program.lookups) + n_trials * program.n_state
+def scratch_slots(program: Program, tape_length: int) -> int:
+    return 2 * sum(lookup.width * lookup.n_rows for lookup in program.lookups) + tape_length
 
 
 def emit(program: Program, traced: Traced, width: int, *, differentiate: bool) -> Value:
@@ -52,6 +54,9 @@ class _Emitter:
         sizes = (lookup.width * lookup.n_rows for lookup in program.lookups)
         *self.lookup_starts, self.n_cells = accumulate(sizes, initial=0)
         self.coefficients: list[Value] = []
+        self.taped = taped(traced)
+        self.rest, self.logarithms = split_logarithms(traced.loglik)
+        self.products = [self._variables(2) for _ in self.logarithms]
 
     def items(self) -> None:
         b, arg, n = self.b, self.arg, self.program.n_coefficients
@@ -61,12 +66,18 @@ class _Emitter:
             places = [self._offset(self._offset(job, n, k), arg["n_lanes"], lane) for k in range(n)]
             self.coefficients = [self._load(self._at("coefficients", place)) for place in places]
             self._store([self.loglik, *self.gradient], [self.zero] * (1 + n))
+            for product in self.products:
+                self._store(product, [self.maths.constant(1), self.zero])
             with self._loop(*self._span("unit_starts", self._integer("units", job))) as sequence:
                 first, end = self._span("sequence_starts", sequence)
                 self._forward(first, end)
                 if self.differentiate:
                     self._backward(first, end)
             if self.differentiate:
+                f = self.maths.apply
+                for (sign, _), (mantissa, power) in zip(self.logarithms, self.products, strict=True):
+                    logarithm = f("add", f("log", self._load(mantissa)), f("mul", self._load(power), math.log(2)))
+                    self._add([self.loglik], [f("mul", logarithm, sign)])
                 targets = [self._at("values", self._offset(job, arg["n_lanes"], lane))]
                 targets += [self._at("gradient", place) for place in places]
                 self._store(targets, [self._load(total) for total in (self.loglik, *self.gradient)])
@@ -74,7 +85,7 @@ class _Emitter:
 
     def _forward(self, first: Value, end: Value) -> None:
         traced = self.traced
-        initial = iter(self._evaluate(traced.initial, first))
+        initial = iter(self._evaluate(traced.initial, first, {}))
         self._store(self.state, [next(initial) for _ in self.state])
         for lookup, start in zip(self.program.lookups, self.lookup_starts, strict=True):
             values = [next(initial) for _ in range(lookup.width)]
@@ -85,13 +96,19 @@ class _Emitter:
         with self._loop(first, end) as row:
             homes = self._homes(row, 0)
             state = [self._load(home) for home in homes]
-            outputs = [] if self.differentiate else [traced.loglik, *traced.outputs]
-            values = self._evaluate([*traced.next_state, *outputs], row, state=state)
+            factors = [factor for _, factor in self.logarithms]
+            others = [self.rest, *factors, *self.taped] if self.differentiate else [traced.loglik, *traced.outputs]
+            values = self._evaluate([*traced.next_state, *others], row, {}, state=state)
             self._store(homes[::-1], values[: len(homes)][::-1])
-            places = [self._at("values", self._offset(row, len(outputs), k)) for k in range(len(outputs))]
-            self._store(places, values[len(homes) :])
+            values = values[len(homes) :]
             if self.differentiate:
-                self._store(self._tape(self.b.sub(row, first)), state)
+                self._add([self.loglik], values[:1])
+                for product, factor in zip(self.products, values[1:], strict=False):
+                    mantissa, power = map(self._load, product)
+                    self._store(product, self.maths.multiply(mantissa, power, factor))
+                self._store(self._tape(self.b.sub(row, first)), values[1 + len(factors) :])
+            else:
+                self._store([self._at("values", self._offset(row, len(values), k)) for k in range(len(values))], values)
 
     def _backward(self, first: Value, end: Value) -> None:
         b, traced = self.b, self.traced
@@ -103,10 +120,9 @@ class _Emitter:
             for home in homes:  # one at a time, since two keys may name one row
                 adjoint.append(self._load(home))
                 self._store([home], [self.zero])
-            wanted = [traced.loglik, *traced.coefficient_gradient, *traced.state_gradient]
-            state = [self._load(slot) for slot in self._tape(position)]
-            values = self._evaluate(wanted, row, state=state, adjoint=adjoint)
-            self._add([self.loglik, *self.gradient, *homes], values)
+            known = dict(zip(self.taped, map(self._load, self._tape(position)), strict=True))
+            values = self._evaluate([*traced.coefficient_gradient, *traced.state_gradient], row, known, adjoint=adjoint)
+            self._add([*self.gradient, *homes], values)
 
         totals = list(self.state)
         for lookup, start, sums in zip(self.program.lookups, self.lookup_starts, self.row_adjoints, strict=True):
@@ -115,15 +131,17 @@ class _Emitter:
                 self._add(sums, map(self._load, self._cells(start + self.n_cells, index, lookup.width)))
             totals += sums
         adjoint = [self._load(total) for total in totals]
-        self._add(self.gradient, self._evaluate(traced.initial_gradient, first, adjoint=adjoint))
+        self._add(self.gradient, self._evaluate(traced.initial_gradient, first, {}, adjoint=adjoint))
 
-    def _evaluate(self, nodes: Sequence[Scalar], row: Value, **inputs: list[Value]) -> list[Value]:
+    def _evaluate(
+        self, nodes: Sequence[Scalar], row: Value, known: Mapping[Scalar, Value], **inputs: list[Value]
+    ) -> list[Value]:
         sources: dict[str, Callable[[int], Value]] = {
             "row": lambda column: self.maths.broadcast(self._datum(row, column)),
             "coefficient": self.coefficients.__getitem__,
             **{name: values.__getitem__ for name, values in inputs.items()},
         }
-        return self.maths.evaluate(nodes, lambda name, position: sources[name](position))
+        return self.maths.evaluate(nodes, lambda name, position: sources[name](position), known)
 
     def _homes(self, row: Value, shift: int) -> list[Value]:
         """Where each element of this row's state lives: a register, or a lookup's cell."""
@@ -134,7 +152,7 @@ class _Emitter:
         return homes
 
     def _tape(self, position: Value) -> list[Value]:
-        return self._cells(2 * self.n_cells, position, self.program.n_state)
+        return self._cells(2 * self.n_cells, position, len(self.taped))
 
     def _cells(self, start: int, index: Value, width: int) -> list[Value]:
         slot = partial(self._offset, index, width)

@@ -11,6 +11,7 @@ from rlpipe.engine import Backend
 from rlpipe.engine.cpu import CpuKernel
 from rlpipe.engine.cuda import to_ptx
 from rlpipe.engine.kernel import emit, scratch_slots
+from rlpipe.engine.schedule import taped
 from rlpipe.engine.tracer import trace
 from rlpipe.families import Softmax, Table, family, rate
 
@@ -56,7 +57,7 @@ def test_the_gpu_layout_gives_the_same_numbers_on_the_cpu(model):
     program, data = likelihood.engine.program, likelihood.data
     kernel = CpuKernel(one_lane_kernel(program), 1)
     values, gradient = torch.zeros_like(coefficients[:, 0]), torch.zeros_like(coefficients)
-    n_scratch = scratch_slots(program, data.longest) * n_threads
+    n_scratch = scratch_slots(program, data.longest * len(taped(trace(program, differentiate=True)))) * n_threads
     scratch = torch.full((n_scratch + 100,), torch.nan, dtype=torch.float64)
     units = torch.arange(len(coefficients))
     arrays = scratch, units, data.unit_starts, data.sequence_starts, data.rows, coefficients, values, gradient
