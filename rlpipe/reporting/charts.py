@@ -21,6 +21,7 @@ THEME = {
     "aria": False,  # a label for every mark would double the file; the caption describes the figure
     "view": {"stroke": None},
     "mark": {"color": BLUE},
+    "rule": {"color": BLUE},
     "title": {"anchor": "start", "frame": "group", "fontSize": 13, "color": INK, "limit": WIDTH},
     "axis": {
         "labelFontSize": 11,

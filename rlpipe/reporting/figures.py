@@ -8,7 +8,7 @@ import polars as pl
 
 from rlpipe.reporting import recovery, replay
 from rlpipe.reporting.blocks import Figure
-from rlpipe.reporting.charts import BLUE, GREY, INK, ORANGE, WIDTH, arrange, axis, dots, guide, mark, names, panel
+from rlpipe.reporting.charts import BLUE, GREY, INK, ORANGE, WIDTH, Spec, arrange, axis, dots, guide, mark, names, panel
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import count, quantity, sentence
 
@@ -20,6 +20,7 @@ MAX_PANELS = 12
 MAX_LINES = 8
 
 KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads between subjects", "cor": "Correlations"}
+DOTTED_IF_CUT = {"condition": {"test": "datum.cut", "value": [2, 3]}, "value": [1, 0]}
 TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", "_file", "_row")
 
 
@@ -30,12 +31,11 @@ def forest(view: View) -> Iterator[Figure]:
         if rows.is_empty():
             continue
         rows, y = _with_edges(rows), names()
-        x = axis("lower", **({"domain": [-1, 1]} if kind == "cor" else {"zero": True}))
-        dashes = {"condition": {"test": "datum.open", "value": [2, 3]}, "value": [1, 0]}
-        bars = mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y, strokeDash=dashes)
+        x = axis("lower", domain=[-1, 1]) if kind == "cor" else axis("lower", zero=True)
+        bars = mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y, strokeDash=DOTTED_IF_CUT)
         panels.append(panel(title, rows, [guide(x=0), bars, dots(x=x | {"field": "estimate"}, y=y)], WIDTH - 200))
     if panels:
-        caption = "Population estimates with their 95% intervals. A dotted interval runs on beyond the plot."
+        caption = "Population estimates with their 95% intervals." + _cut_remark(panels)
         yield Figure("estimates", caption, arrange(panels, 1))
 
 
@@ -49,13 +49,13 @@ def subjects(view: View) -> Iterator[Figure]:
         x = axis("rank", "Subjects, in order of their estimates", nice=False, padding=6)
         x["axis"] = {"tickMinStep": 1, "grid": False}
         layers = [
-            mark("rule", {"opacity": 0.4}, x=x, y=axis("lower"), y2="upper"),
+            mark("rule", {"opacity": 0.4}, x=x, y=axis("lower"), y2="upper", strokeDash=DOTTED_IF_CUT),
             dots(22 if len(rows) <= 80 else 8, x=x, y=axis("estimate")),
         ]
         shown = _with_edges(_thinned(ranked, MAX_SUBJECTS))
         panels.append(panel(_parameter_title(view, name), shown, layers, WIDTH // 2 - 50, 190))
     if panels:
-        caption = "Each subject's estimate and 95% interval, on the natural scale."
+        caption = "Each subject's estimate and 95% interval, on the natural scale." + _cut_remark(panels)
         if (n := table["subject"].n_unique()) > MAX_SUBJECTS:
             caption += f" Shown are {MAX_SUBJECTS} of the {n:,}, evenly spaced in rank."
         yield Figure("subjects", caption, arrange(panels, 2))
@@ -81,7 +81,7 @@ def trace(view: View) -> Iterator[Figure]:
         columns = groups[stem][:MAX_LINES]
         rows = pl.concat([keys.with_columns(name=pl.lit(name), value=shown[name]) for name in columns])
         x = axis("position", "Trial" if stem == stems[-1] else None, nice=False) | {"axis": {"grid": False}}
-        y = axis("value", **({"domain": [0, 1]} if stem == "p" else {}))
+        y = axis("value", domain=[0, 1]) if stem == "p" else axis("value")
         colour = {"color": {"field": "name", "type": "nominal", "sort": None}} if len(columns) > 1 else {}
         layers = [
             mark("rule", {"color": GREY, "opacity": 0.35}, x=x) | {"data": {"values": starts.to_dicts()}},
@@ -89,7 +89,7 @@ def trace(view: View) -> Iterator[Figure]:
         ]
         title = "p: probability of the choice made" if stem == "p" else stem
         panels.append(panel(title, rows, layers, WIDTH - 110, 130 if len(columns) > 1 else 80))
-    caption = f"Subject {subject}, whom the model fits neither best nor worst: the median in log-likelihood per trial."
+    caption = f"Subject {subject}, whose log-likelihood per trial is the median, at their own estimates."
     caption += f" Shown are the first {MAX_TRIALS} of {len(own):,} trials." if len(own) > MAX_TRIALS else ""
     caption += " Vertical lines mark new sessions." if len(starts) else ""
     yield Figure("trace", caption, arrange(panels, 1))
@@ -106,7 +106,10 @@ def bands(view: View) -> Iterator[Figure]:
             mark("circle", {"size": 30, "opacity": 1}, x=x, y=axis("observed"), color=colour),
         ]
         panels.append(panel(sentence(name), rows, layers, WIDTH // 2 - 50, 190))
-    parts = [arrange(panels[:MAX_PANELS], 2)] if panels else []
+    if panels:
+        simulations = count(view.config["simulate"]["n_sim"], "simulation")
+        caption = f"The data (dots, orange if outside the band) against the mean and the middle 95% of {simulations}."
+        yield Figure("replay", caption, arrange(panels[:MAX_PANELS], 2))
     if len(overall := table.filter(pl.col("trial").is_null())):
         y = names("behaviour")
         layers = [
@@ -114,14 +117,8 @@ def bands(view: View) -> Iterator[Figure]:
             mark("tick", {"size": 14, "thickness": 2, "opacity": 1}, x=axis("mean"), y=y),
             mark("circle", {"size": 40, "opacity": 1}, x=axis("observed"), y=y, color=colour),
         ]
-        parts.append(panel("Over all trials", overall, layers, WIDTH - 250))
-    if parts:
-        simulations = count(view.config["simulate"]["n_sim"], "simulation")
-        caption = (
-            f"The data (dots; orange if outside the band) against {simulations} "
-            "(their mean, and a band that holds 95% of them). To stay is to repeat the last choice."
-        )
-        yield Figure("replay", caption, {"vconcat": parts})
+        caption = "The data (dots) against the simulations, over all trials. To stay is to repeat the last choice."
+        yield Figure("overall", caption, panel("Over all trials", overall, layers, WIDTH - 230))
 
 
 def scatter(view: View) -> Iterator[Figure]:
@@ -172,15 +169,20 @@ def _thinned(rows: pl.DataFrame, most: int) -> pl.DataFrame:
     return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
 
 
+def _cut_remark(panels: list[Spec]) -> str:
+    cut = any(row["cut"] for drawn in panels for row in drawn["data"]["values"])
+    return " A dotted interval runs on beyond the plot." if cut else ""
+
+
 def _with_edges(rows: pl.DataFrame) -> pl.DataFrame:
-    """Cut endless and enormous intervals short, so that the rest can be seen. Those cut are `open`."""
+    """Cut endless and enormous intervals short, so that the rest can be seen. Those are marked `cut`."""
     estimate, lower, upper = pl.col("estimate"), pl.col("lower"), pl.col("upper")
     reach = 10 * pl.max_horizontal(estimate.abs().max(), 1.0)
     low, high = (pl.when(end.abs() < reach).then(end) for end in (lower, upper))
     least, most = pl.min_horizontal(low.min(), estimate.min()), pl.max_horizontal(high.max(), estimate.max())
     margin = pl.when(most > least).then((most - least) / 4).otherwise(1)
     return rows.with_columns(
-        open=((lower <= -reach) | (upper >= reach)).fill_null(False),
+        cut=((lower <= -reach) | (upper >= reach)).fill_null(False),
         lower=pl.when(lower <= -reach).then(least - margin).otherwise(lower.fill_null(estimate)),
         upper=pl.when(upper >= reach).then(most + margin).otherwise(upper.fill_null(estimate)),
     )

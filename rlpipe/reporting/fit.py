@@ -67,12 +67,16 @@ def collapsed_spreads(view: View) -> list[Row]:
     return [row for row in view["estimates"].iter_rows(named=True) if _is_collapsed(row)]
 
 
-def spread_remarks(view: View) -> list[Note]:
-    remark = (
-        "* The interval of {} includes zero: the data do not show that subjects differ in this. "
-        "Their estimates of {} are pulled together, and say little about any one of them."
-    )
-    return [Note(remark.format(quantity(row), row["parameter"]), "caution") for row in collapsed_spreads(view)]
+def spread_remarks(view: View) -> Iterator[Note]:
+    for row in collapsed_spreads(view):
+        effect = (
+            row["parameter"] if row["term"] == "Intercept" else f"the effect of {row['term']} on {row['parameter']}"
+        )
+        yield Note(
+            f"* The interval of {quantity(row)} includes zero: the data do not show that subjects differ in this. "
+            f"Their estimates of {effect} are pulled together, and say little about any one of them.",
+            "caution",
+        )
 
 
 def subject_table(view: View) -> Grid:

@@ -44,7 +44,9 @@ def paragraph(view: View) -> str:
     parts = [_data(view), _model(view.about), _estimation(view)]
     parts += [_replay(view)] if "replay" in view else []
     parts += [_recovery(view)] if "coverage" in view else []
-    return " ".join(filter(None, [*parts, f"The analysis used rlpipe {view.run['versions']['rlpipe']}."]))
+    return " ".join(
+        [*parts, f"The analysis used rlpipe {view.run['versions']['rlpipe']}, with seed {view.run['seed']}."]
+    )
 
 
 def provenance(run: Row, paragraphs: list[str]) -> list[Block]:
@@ -54,7 +56,7 @@ def provenance(run: Row, paragraphs: list[str]) -> list[Block]:
         "Run on": f"{run['device']}, {run['engine']} engine",
         "Seed": str(run["seed"]),
     }
-    facts |= {"Data SHA-256": run["data_hash"]} if run["data_hash"] else {}
+    facts |= {"Data hash": run["data_hash"]} if run["data_hash"] else {}
     cited = [Note(full, "aside") for key, full in REFERENCES.items() if any(key in text for text in paragraphs)]
     return [*cited, Facts(facts)]
 
@@ -66,18 +68,18 @@ def _data(view: View) -> str:
     if view.run["simulated"]:
         if "fits" not in view:
             return f"All data were simulated, on the {_task(view)}."
-        return f"{text}, all {study.data_source(view.run)} (seed {view.run['seed']})."
+        return f"{text}, all {study.data_source(view.run)}."
     unscored = about["n_trials"] - about["n_scored"]
     return text + (f"; {count(unscored, 'trial')} missed or skipped did not count." if unscored else ".")
 
 
 def _model(about: Row) -> str:
-    details = "; ".join(filter(None, [settings(about["options"]), about["citation"]]))
     forms = "; ".join(
         f"{name} ({form['meaning']}) {study.formula(form)}" + (f", {form['link']} link" if "link" in form else "")
         for name, form in about["parameters"].items()
     )
-    family = about["family"] + (f" ({details})" if details else "")
+    family = about["family"] + (f" ({settings(about['options'])})" if about["options"] else "")
+    family += f", after {about['citation']}" if about["citation"] else ""
     return f"The model was {family}, with values restarting in each session. Its parameters were: {forms}."
 
 
@@ -110,10 +112,11 @@ def _estimation(view: View) -> str:
 
 
 def _replay(view: View) -> str:
+    lacking = view.config["task"] and not view.run["simulated"]
     return (
         f"To check the fit (Palminteri et al., 2017), the subjects' trials were simulated "
         f"{count(view.config['simulate']['n_sim'], 'time')} at their estimates, each simulation making its own choices."
-    )
+    ) + (f" Where the data gave no payoff schedule, it came from the {_task(view)}." if lacking else "")
 
 
 def _recovery(view: View) -> str:
@@ -127,7 +130,7 @@ def _recovery(view: View) -> str:
     failed = f"the {count(n_rep - n_failed, 'fit')} that converged" if n_failed else "all fits, as all converged"
     return (
         f"For parameter recovery (Wilson & Collins, 2019), {count(n_rep, 'data set')} of "
-        f"{count(n_subjects, 'new subject')} were simulated from {truth}, with {design} (seed {view.run['seed']}), and "
+        f"{count(n_subjects, 'new subject')} were simulated from {truth}, with {design}, and "
         f"each was fitted as above. Bias and coverage are over {failed}, with Monte Carlo standard errors "
         "(Morris et al., 2019) and score intervals (Wilson, 1927)."
     )

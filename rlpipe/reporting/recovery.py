@@ -1,5 +1,7 @@
 """Which parameters a recovery study gets back, allowing for its own Monte Carlo error."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
@@ -25,17 +27,16 @@ def verdict(view: View) -> Verdict:
     if n_failed == n_rep:
         return Verdict("No", f"No fit converged in {count(n_rep, 'replicate')}.", "bad")
     if n_rep - n_failed < MIN_REPLICATES:
-        reason = f"That takes at least {MIN_REPLICATES} converged replicates, and there are {n_rep - n_failed}."
+        reason = f"That takes at least {MIN_REPLICATES} converged replicates; this study has {n_rep - n_failed}."
         return Verdict("Too few to tell", reason, "caution")
 
     judged = [row for row in rows if row["coverage"] is not None]
-    sound = [quantity(row) for row in judged if not (undercovers(row) or _is_biased(row))]
+    sound = [row for row in judged if not (undercovers(row) or _is_biased(row))]
     correlations = subject_correlations(view)
     good, weak = (
         listing([f"{name} (r = {r:.2f})" for name, r in correlations.items() if (r >= MIN_CORRELATION) == wanted])
         for wanted in (True, False)
     )
-    recovered = "Every population quantity recovers" if len(sound) == len(judged) else f"Recovered: {listing(sound)}"
     narrow = listing([f"{quantity(row)} ({row['coverage']:.0%})" for row in judged if undercovers(row)])
     biased = listing([quantity(row) for row in judged if _is_biased(row)])
     doubts = [
@@ -45,7 +46,7 @@ def verdict(view: View) -> Verdict:
         f"{n_failed:,} of {n_rep:,} fits failed, and are left out." if n_failed > MAX_FAILED * n_rep else "",
     ]
     successes = [
-        f"{recovered}, over {count(n_rep - n_failed, 'replicate')}." if sound else "",
+        _recovered(sound, len(judged), n_rep - n_failed) if sound else "",
         good and f"Subjects' values recover for {good}.",
     ]
     reason = " ".join(filter(None, successes + doubts))
@@ -89,13 +90,22 @@ def undercovers(row: Row) -> bool:
     return row["wilson_upper"] is not None and row["wilson_upper"] < MIN_COVERAGE
 
 
+def _recovered(rows: Sequence[Row], out_of: int, n_converged: int) -> str:
+    lowest, highest = (f"{pick(row['coverage'] for row in rows):.0%}" for pick in (min, max))
+    shares = lowest if lowest == highest else f"{lowest} to {highest}"
+    which = "Every population quantity recovers"
+    if len(rows) < out_of:
+        which = f"Of the population's quantities, {listing([quantity(row) for row in rows])} came back"
+    return f"{which}: intervals held the truth in {shares} of {n_converged:,} replicates."
+
+
 def _is_biased(row: Row) -> bool:
     return row["mcse"] is not None and abs(row["bias"]) - 2 * row["mcse"] > MAX_BIAS * row["rmse"]
 
 
 def _coverage_row(row: Row) -> tuple[str, ...]:
+    if row["coverage"] is None:
+        return quantity(row), number(row["truth"]), *[MISSING] * 4
     errors = (number(row[name], row["rmse"]) for name in ("bias", "mcse", "rmse"))
-    share = MISSING
-    if row["coverage"] is not None:
-        share = f"{100 * row['coverage']:.1f} [{100 * row['wilson_lower']:.1f}, {100 * row['wilson_upper']:.1f}]"
+    share = f"{100 * row['coverage']:.1f} [{100 * row['wilson_lower']:.1f}, {100 * row['wilson_upper']:.1f}]"
     return quantity(row), number(row["truth"], row["rmse"]), *errors, share

@@ -40,7 +40,10 @@ def _estimates(view: View) -> Iterator[Block]:
 
 
 def _subjects(view: View) -> Iterator[Block]:
-    yield from [*figures.subjects(view)] or [Note("This model gives every subject the same values.")]
+    if not (drawn := list(figures.subjects(view))):
+        yield Note("This model gives every subject the same values.")
+        return
+    yield from drawn
     yield from fit.spread_remarks(view)
     if "sd" in view["estimates"]["kind"]:
         advice = "To test a difference between groups or conditions, put it in the formula, not in a test on these."
@@ -79,7 +82,8 @@ def render_report(results: Results) -> dict[str, bytes]:
         *methods.provenance(run, list(paragraphs.values())),
     ]
 
-    made, images = {}, {}
+    made: dict[str, bytes] = {}
+    images = {}
     for figure in (block for blocks in sections.values() for block in blocks if isinstance(block, Figure)):
         svg, png = draw(dict(figure.spec))
         made |= {f"figures/{figure.name}.svg": svg, f"figures/{figure.name}.png": png}

@@ -30,14 +30,14 @@ def number(value: float | None, beside: float | None = None) -> str:
 def interval(lower: float | None, upper: float | None) -> str:
     if lower is None and upper is None:
         return MISSING
-    size = max(abs(end) for end in (lower, upper) if end is not None)
-    # An end that merely rounded to zero would hide on which side of zero it lies.
-    ends = (number(end, size) if not end or abs(end) > size / 100 else _near_zero(end, size) for end in (lower, upper))
-    return f"[{', '.join(ends)}]"
+    size = max((abs(end) for end in (lower, upper) if end is not None and abs(end) < 1e6), default=None)
 
+    def written(end: float | None) -> str:
+        # An end that merely rounded to zero would hide on which side of zero it lies.
+        text = number(end, size)
+        return f"{end:.1g}" if end and text != MISSING and not float(text) else text
 
-def _near_zero(end: float, size: float) -> str:
-    return text if float(text := number(end, size)) else f"{end:.1g}"
+    return f"[{written(lower)}, {written(upper)}]"
 
 
 def with_interval(value: float | None, lower: float | None, upper: float | None) -> str:
