@@ -29,12 +29,14 @@ class ParameterConfig(Section):
     """Fixes the parameter, on the natural scale."""
     tie: Text | None = None
     """Another parameter, which this one equals."""
-    link: Literal["identity", "log", "logit", "probit"] | None = None
+    link: Literal["identity", "log", "logit", "probit", "probit_approx"] | None = None
     """The link function. Default: the family's."""
     bounds: tuple[Number, Number] | None = None
     """Lower and upper bounds on the natural scale. They rescale the link."""
     start: Number | None = None
     """Where the search starts, on the natural scale."""
+    prior: Text | dict[Text, Text] | None = None
+    """A density on the natural scale, or link-scale ones by `Intercept`, `effects`, a term's name, and `sd`."""
 
     @model_validator(mode="before")
     @classmethod

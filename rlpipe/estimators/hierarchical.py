@@ -94,8 +94,8 @@ def chart_of(model: Model) -> Chart:
 def _start(model: Model, likelihood: Likelihood, chart: Chart) -> Tensor:
     """The best of a few guesses around the typical values, all subjects being alike; then a usual spread."""
     predictors, free = model.predictors, model.spec.free
-    centre = [model.typical_predictor(n) if form.start is None else form.link(form.start) for n, form in free.items()]
-    reach = [0 if form.start is not None else 6 * model.typical_sd(name) for name, form in free.items()]
+    centre = [model.starts.get(name, model.typical_predictor(name)) for name in free]
+    reach = [0 if name in model.starts else 6 * model.typical_sd(name) for name in free]
     offsets = torch.quasirandom.SobolEngine(max(1, len(free))).draw(N_STARTS, dtype=torch.float64) - 0.5
     offsets = offsets[:, : len(free)].roll(-1, 0)  # the second Sobol point is the centre
     guesses = predictors.constant @ (offsets.new_tensor(centre) + offsets * offsets.new_tensor(reach)).T

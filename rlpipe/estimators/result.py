@@ -42,6 +42,8 @@ class Estimates:
     """[data set, subject, free parameter, (estimate, lower, upper)], on the natural scale."""
     coefficients: Tensor
     """[data set, subject, coefficient]"""
+    fixed_draws: Tensor | None = None
+    """[data set, draw, term]: the fixed terms' estimates, then draws that stand for their uncertainty."""
 
 
 def quantity_labels(quantities: list[Quantity]) -> pl.DataFrame:

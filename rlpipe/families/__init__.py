@@ -1,9 +1,11 @@
 """Learning rules, and the parts to write one with."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
 from rlpipe.errors import InputError, suggest
-from rlpipe.families import bandits
 from rlpipe.families.base import Family, Options, State, Table, Values, family
-from rlpipe.families.parameters import Link, Parameter, positive, rate, real
+from rlpipe.families.parameters import Link, Parameter, bounded, positive, rate, real
 from rlpipe.families.rules import Categorical, Rule, Softmax
 from rlpipe.families.trial import Trial
 
@@ -20,6 +22,7 @@ __all__ = [
     "Table",
     "Trial",
     "Values",
+    "bounded",
     "family",
     "find_family",
     "positive",
@@ -28,7 +31,10 @@ __all__ = [
 ]
 
 FAMILIES = {
-    member.name: member for module in (bandits,) for member in vars(module).values() if isinstance(member, Family)
+    member.name: member
+    for module in iter_modules(__path__)
+    for member in vars(import_module(f"{__name__}.{module.name}")).values()
+    if isinstance(member, Family)
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from rlpipe.config import Section
-from rlpipe.data import Layout, Needs
+from rlpipe.data import Layout, Needs, Trials
 from rlpipe.families.parameters import Parameter
 from rlpipe.families.trial import Trial
 
@@ -54,6 +54,10 @@ class Family:
     sees_unscored: bool = False
     """Whether the function also runs on missed and skipped trials, instead of closing over them."""
     layouts: Mapping[str, Layout] = field(default_factory=dict)
+    check: Callable[[Trials, Any], None] | None = None
+    """Given the trials and the options, raises `InputError` if they make the model meaningless."""
+    starts: Callable[[Trials, Any], Mapping[str, float]] | None = None
+    """Natural-scale starting values that the data decide, where a typical value might be impossible."""
     task: str = "bandit2arm"
     citation: str = ""
 

@@ -85,6 +85,17 @@ class Model:
         link, value = self.spec.free[name].link, self.typical(name)
         return link(value) if link.lower < value < link.upper else 0.0
 
+    @cached_property
+    def starts(self) -> dict[str, float]:
+        """The predictors' starting values, where the config or the family states one."""
+        family, free = self.spec.family, self.spec.free
+        stated = dict(family.starts(self.trials, self.spec.options)) if family.starts else {}
+        stated |= {name: form.start for name, form in free.items() if form.start is not None}
+        inside = (
+            name for name in stated if name in free and free[name].link.lower < stated[name] < free[name].link.upper
+        )
+        return {name: free[name].link(stated[name]) for name in inside}
+
     def to_natural(self, predictors: Tensor) -> Tensor:
         """Predictors [data set, subject, free parameter, ...] on the natural scale."""
         natural = predictors.clone()
@@ -118,6 +129,8 @@ class Model:
 
     def check(self, *tasks: Task) -> None:
         """Raise now whatever the columns that the family reads would raise later."""
+        if self.spec.family.check:
+            self.spec.family.check(self.trials, self.spec.options)
         for task in tasks:
             learner = learner_for(self._structure, task)
             for source, name in learner.columns:

@@ -8,6 +8,7 @@ from rlpipe.config import ModelConfig, ParameterConfig, validated
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.families import Family, Link, Options, Parameter, find_family
 from rlpipe.formula import Formula, parse_formula
+from rlpipe.model.distributions import Distribution, parse_distribution
 
 DEFAULT_FORMULA = "~ 1 + (1 | subject)"
 
@@ -17,6 +18,8 @@ class Free:
     formula: Formula
     link: Link
     start: float | None = None
+    prior: Distribution | Mapping[str, Distribution] | None = None
+    """On the natural scale; or on the link scale, by `Intercept`, `effects`, a term's name, and `sd`."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def specify(config: ModelConfig) -> Spec:
     forms = {}
     for name, parameter in family.parameters.items():
         with under("parameters", name):
-            forms[name] = _form(parameter, config.parameters.get(name, ParameterConfig()))
+            forms[name] = _form(parameter, config.parameters.get(name) or _default(parameter, options))
     return Spec(family, options, {name: _follow_ties(name, forms, family) for name in forms})
 
 
@@ -57,6 +60,11 @@ def check_inside(value: float, link: Link, *key: str, closed: bool = False) -> N
         raise InputError(f"{value:g} is out of range. Use a value between {link.lower:g} and {link.upper:g}.", key)
 
 
+def _default(parameter: Parameter, options: Options) -> ParameterConfig:
+    estimated = parameter.default is None or (parameter.when and getattr(options, parameter.when))
+    return ParameterConfig() if estimated else ParameterConfig.model_validate(parameter.default)
+
+
 def _form(parameter: Parameter, config: ParameterConfig) -> Free | float | str:
     if config.tie is not None:
         return config.tie
@@ -66,7 +74,27 @@ def _form(parameter: Parameter, config: ParameterConfig) -> Free | float | str:
         return config.value
     if config.start is not None:
         check_inside(config.start, link, "start")
-    return Free(parse_formula(config.formula or DEFAULT_FORMULA), link, config.start)
+    with under("prior"):
+        prior = _prior(config.prior, link)
+    return Free(parse_formula(config.formula or DEFAULT_FORMULA), link, config.start, prior)
+
+
+def _prior(written: str | Mapping[str, str] | None, link: Link) -> Distribution | dict[str, Distribution] | None:
+    if written is None:
+        return None
+    if isinstance(written, str):
+        lower, upper = (prior := parse_distribution(written)).support
+        if lower > link.lower or upper < link.upper:
+            raise InputError(f"{prior} covers less than the parameter's range. Add bounds: [{lower:g}, {upper:g}].")
+        return prior
+    priors = {}
+    for name, text in written.items():
+        with under(name):
+            priors[name] = prior = parse_distribution(text)
+            if prior.support[0] > (0 if name == "sd" else -math.inf) or prior.support[1] < math.inf:
+                example = "half_normal(1)" if name == "sd" else "normal(0, 1)"
+                raise InputError(f"{prior} leaves out values that the link scale allows. Use one such as {example}.")
+    return priors
 
 
 def _link(default: Link, config: ParameterConfig) -> Link:
@@ -74,7 +102,7 @@ def _link(default: Link, config: ParameterConfig) -> Link:
         if config.link in ("identity", "log"):
             raise InputError(f"the {config.link} link has no upper bound. Use logit or probit.", ("link",))
         return Link(config.link or "logit", *config.bounds)
-    if config.link in ("logit", "probit") and math.isinf(default.upper):
+    if config.link not in (None, "identity", "log") and math.isinf(default.upper):
         raise InputError(f"the {config.link} link needs a range. Add bounds: [lower, upper].", ("link",))
     match config.link:
         case None:

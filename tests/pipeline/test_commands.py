@@ -57,7 +57,8 @@ def test_the_demo_writes_the_documented_tables():
         "trace": "model subject session trial q1 q2 pe p loglik",
         "simulations": "model sim id trial choice pay1 pay2 after_reversal",
         "recovery": "model rep subject parameter term kind truth estimate lower upper status",
-        "coverage": "model parameter term kind truth mean bias mcse rmse coverage wilson_lower wilson_upper n_rep n_failed",
+        "coverage": "model parameter term kind truth mean bias mcse rmse coverage wilson_lower wilson_upper "
+        "n_rep n_failed",
     }
     for name, columns in required.items():
         assert set(columns.split()) <= set(pl.read_parquet_schema(RESULTS / f"{name}.parquet")), name
