@@ -1,6 +1,6 @@
 """The trials that a simulation runs on, and the payoffs it meets there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,20 +43,28 @@ def task_table(
     n_sessions, n_trials = config.n_sessions or 1, config.n_trials or task.n_trials
     check_size(n_subjects * n_sessions * n_trials)
     unit, session, position = np.indices((n_subjects, n_sessions, n_trials)).reshape(3, -1)
-    grid = Grid(position, np.full_like(position, n_trials), lambda purpose: uniform(0, purpose, position)[None])
+    covariates: dict[str, pl.Series] = {}
+    grid = Grid(
+        position,
+        np.full_like(position, n_trials),
+        lambda purpose: uniform(0, purpose, unit, session, position)[None],
+        lambda role: [covariates[name] for name in _playing(role, task.roles())],
+    )
+    covariates |= {column.name: column for column in task.covariates(grid)}
 
     names = {"subject": "id", "session": "session", "trial": "trial"}
     names |= {role: str(observed.columns[role]) for role in names if observed and role in observed.columns}
     columns = {names["subject"]: unit + 1, names["session"]: session + 1, names["trial"]: position + 1}
     roles: dict[str, str | list[str]] = {
         **names,
+        **task.roles(),
         **{role: role for role in (*needs.responses, *needs.measures)},
     }
     columns |= {role: np.ones_like(unit) for role in (*needs.responses, *needs.measures)}
     for role, payoffs in task.schedule(grid).items():
         roles[role] = [f"{'pay' if role == 'reward' else role}{k + 1}" for k in range(len(payoffs))]
         columns |= {name: payoff[0] for name, payoff in zip(roles[role], payoffs, strict=True)}
-    frame = pl.DataFrame(columns).with_columns(task.covariates(grid))
+    frame = pl.DataFrame(columns | covariates)
     if observed:
         traits = _constant_within_subjects(observed).drop(frame.columns, strict=False)
         frame = frame.with_columns(column.gather(unit % traits.height) for column in traits)
@@ -93,7 +101,12 @@ def draw_schedule(task: Task, trials: Trials, replicates: Sequence[int], seed: i
         pl.len().over("_session"),
     )
     keys = np.asarray(replicates)[:, None], unit.to_numpy(), within_subject.to_numpy()
-    grid = Grid(position.to_numpy(), length.to_numpy(), lambda purpose: uniform(seed, f"task {purpose}", *keys))
+    grid = Grid(
+        position.to_numpy().astype(np.int64),
+        length.to_numpy().astype(np.int64),
+        lambda purpose: uniform(seed, f"task {purpose}", *keys),
+        lambda role: [trials.column(name, ("task",)) for name in _playing(role, trials.columns)],
+    )
     return {f"{role}_{k}": payoff for role, payoffs in task.schedule(grid).items() for k, payoff in enumerate(payoffs)}
 
 
@@ -117,6 +130,11 @@ def count_subjects(trials: Trials) -> int:
 def check_size(n_trials: int, limit: int = MAX_TRIALS) -> None:
     if n_trials > limit:
         raise InputError(f"that comes to {n_trials:,} simulated trials, and the limit is {limit:,}. Ask for fewer.")
+
+
+def _playing(role: str, columns: Mapping[str, str | list[str]]) -> list[str]:
+    names = columns.get(role, role)
+    return [names] if isinstance(names, str) else names
 
 
 def _constant_within_subjects(trials: Trials) -> pl.DataFrame:

@@ -1,16 +1,19 @@
-"""A task says what each option would pay on each trial."""
+"""A task says what is shown on each trial, and what each option would pay."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import Field
 
-from rlpipe.config import Section
+from rlpipe.config import Number, Section
 
 Array = NDArray[np.float64]
+Probability = Annotated[Number, Field(ge=0, le=1)]
+Spread = Annotated[Number, Field(ge=0)]
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,25 @@ class Grid:
     """Of the row's session."""
     uniform: Callable[[str], Array]
     """Draws [replicate, row] for the purpose named."""
+    columns: Callable[[str], list[pl.Series]]
+    """For a schedule: the columns that play a role, or the one so named. They are the task's own or the data's."""
+
+    def normal(self, purpose: str) -> Array:
+        from scipy.special import ndtri
+
+        return ndtri(self.uniform(purpose))
+
+    def walk(self, first: Array, steps: Array, settle: Callable[[Array, Array], Array]) -> Array:
+        """`first` on each session's first row, and then `settle(the value before, this row's step)`."""
+        values, rows = first.copy(), np.flatnonzero(self.position == 0)
+        while len(rows := rows[self.position[rows] + 1 < self.length[rows]] + 1):
+            values[:, rows] = settle(values[:, rows - 1], steps[:, rows])
+        return values
+
+    def shuffled(self, count: int, purpose: str) -> NDArray[np.int64]:
+        """For a covariate: the numbers below `count`, in a new order for each run of that many trials."""
+        run = np.cumsum(self.position % count == 0)
+        return (self.position % count)[np.lexsort((self.uniform(purpose)[0], run))]
 
 
 class Task(Section):
@@ -37,4 +59,9 @@ class Task(Section):
         raise NotImplementedError
 
     def covariates(self, grid: Grid) -> list[pl.Series]:
+        """Columns that are the same in every replicate, such as the stimuli."""
         return []
+
+    def roles(self) -> dict[str, str | list[str]]:
+        """The covariates that play a role, such as `shown` or `context`."""
+        return {}
