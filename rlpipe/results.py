@@ -12,7 +12,7 @@ TABLES = {
     "simulate": ("simulations", "replay"),
     "recovery": ("recovery", "coverage"),
 }
-"""The tables that each stage makes."""
+"""The tables that each stage can make."""
 
 ADVICE = {
     "not_converged": "The search did not settle. Try fewer subject effects, or other starting values.",

@@ -3,21 +3,38 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from rlpipe.config.data import Columns
-from rlpipe.config.fields import Correlation, Number, Options, Section, Spread, Text, also_in_schema, describe
+from rlpipe.config.fields import (
+    Correlation,
+    Count,
+    Number,
+    Options,
+    Section,
+    Spread,
+    Text,
+    also_in_schema,
+    describe,
+    listed,
+)
 
 
 class Fit(Section):
     """How to estimate."""
 
-    method: Literal["hierarchical"] = "hierarchical"
+    method: Literal["hierarchical", "mle", "map", "em"] = "hierarchical"
     """The estimator."""
     integration: Literal["auto", "laplace", "quadrature", "importance"] = "auto"
     """How subject effects are integrated out."""
-    intervals: Literal["auto", "wald", "profile"] = "auto"
+    intervals: Literal["auto", "wald", "profile", "bootstrap"] = "auto"
     """How confidence intervals are found."""
+    n_boot: Count = 200
+    """The number of simulated data sets behind `intervals: bootstrap`."""
+    starts: Annotated[Count, Field(le=4096)] | None = None
+    """The number of starting points for each subject, in `mle`, `map` and `em`. Default: 8 for each estimate."""
+    by: Annotated[list[Text], BeforeValidator(listed), also_in_schema({"type": "string"})] = Field(default_factory=list)
+    """Columns of the data. Each combination of their values is fitted separately."""
 
 
 class ParameterConfig(Section):

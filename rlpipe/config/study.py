@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     ConfigDict,
@@ -67,6 +67,19 @@ class Recovery(Section):
     """The number of subjects in each. Default: as in the data or task."""
 
 
+class Compare(Section):
+    """Comparison of the models."""
+
+    criterion: Literal["auto", "aic", "bic", "held_out"] = "auto"
+    """What ranks the models. `auto` is `bic`; `held_out` cross-validates over subjects."""
+    folds: Annotated[Count, Field(ge=2)] = 5
+    """The number of groups of subjects that `held_out` leaves out in turn."""
+    models: list[Text] | None = Field(default=None, min_length=2)
+    """The models to compare. Default: all."""
+    nested: list[tuple[Text, Text]] = Field(default_factory=list)
+    """Pairs [smaller, larger] for likelihood-ratio tests. Those within one family are found without this."""
+
+
 class Config(Section):
     """An rlpipe study."""
 
@@ -82,6 +95,8 @@ class Config(Section):
     """Simulation from each model."""
     recovery: Recovery = Field(default_factory=Recovery)
     """The recovery study."""
+    compare: Compare | None = None
+    """Comparison of the models. If this is given, models that cannot be compared are an error."""
     stages: list[Stage] | None = Field(default=None, min_length=1)
     """What `rlpipe run` does. Default: every stage that the data allow."""
     seed: Seed = 1

@@ -1,6 +1,7 @@
 """What an estimator returns, for one data set or for many."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -44,6 +45,14 @@ class Estimates:
     """[data set, subject, coefficient]"""
     fixed_draws: Tensor | None = None
     """[data set, draw, term]: the fixed terms' estimates, then draws that stand for their uncertainty."""
+    subject_logliks: Tensor | None = None
+    """[data set, subject]: each one's part of the log-likelihood. Models are compared by these."""
+    subject_fits: pl.DataFrame | None = None
+    """If subjects are fitted alone, a row for each data set and subject, like those of `fits`."""
+    subject_terms: Tensor | None = None
+    """If subjects are fitted alone, [data set, subject, term, (estimate, se)], on the link scale."""
+    tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """Further result tables of a single data set, by their names in `results.TABLES`."""
 
 
 def quantity_labels(quantities: list[Quantity]) -> pl.DataFrame:

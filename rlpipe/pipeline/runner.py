@@ -66,7 +66,8 @@ def _run_stages(
 
     for name in TABLES:
         keep_if_fresh(name)
-    tables = {table: earlier.tables[table] for name in TABLES if name in done for table in TABLES[name]}
+    kept = (table for name in TABLES if name in done for table in TABLES[name] if table in earlier)
+    tables = {table: earlier.tables[table] for table in kept}
     results = Results(record, tables)
     files: dict[str, pl.DataFrame | bytes] = {}
     possible = before.keys() - record["skipped"].keys()

@@ -27,7 +27,7 @@ def run_stage(stage: str, study: Study, earlier: Results, terminal: Terminal) ->
 def _fit(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
     for name, model in study.models.items():
         with terminal.progress(f"Fitting {name}"):
-            yield name, fit_tables(model, study.config.fit_of(name))
+            yield name, fit_tables(model, study.config.fit_of(name), study.config.seed)
 
 
 def _simulate(study: Study, earlier: Results, terminal: Terminal) -> ByModel:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators import Quantity, fit_hierarchical, long_table, quantity_labels
+from rlpipe.estimators import Quantity, estimate, long_table, quantity_labels
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model
 
@@ -16,10 +16,10 @@ Tables = dict[str, pl.DataFrame]
 ESTIMATE_COLUMNS = ["estimate", "se", "lower", "upper", "natural", "natural_lower", "natural_upper"]
 
 
-def fit_tables(model: Model, settings: Fit) -> Tables:
+def fit_tables(model: Model, settings: Fit, seed: int) -> Tables:
     likelihood = model.likelihood()
     began = perf_counter()
-    found = fit_hierarchical(model, likelihood, settings)
+    found = estimate(model, likelihood, settings, seed)
     seconds = perf_counter() - began
 
     n_par, deviance = len(found.quantities), -2 * pl.col("loglik")
@@ -48,6 +48,7 @@ def fit_tables(model: Model, settings: Fit) -> Tables:
         "subjects": long_table(found.subjects[0], ["estimate", "lower", "upper"], subjects, parameters),
         "coefficients": long_table(found.coefficients[0, :, :, None], ["estimate"], subjects, terms),
         "trace": _trace(model, found.coefficients[0]),
+        **found.tables,
     }
 
 
@@ -63,7 +64,7 @@ def fitted_coefficients(model: Model, coefficients: pl.DataFrame) -> Tensor:
 
 def fitted_population(estimates: pl.DataFrame) -> dict[Quantity, float]:
     rows = estimates.select(*Quantity._fields, "estimate").drop_nulls().iter_rows()
-    return {Quantity(*labels): estimate for *labels, estimate in rows}
+    return {Quantity(*labels): value for *labels, value in rows}
 
 
 def _trace(model: Model, coefficients: Tensor) -> pl.DataFrame:

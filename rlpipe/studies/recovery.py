@@ -9,7 +9,7 @@ import polars as pl
 import torch
 
 from rlpipe.config import Fit
-from rlpipe.estimators import fit_hierarchical, long_table, quantity_labels
+from rlpipe.estimators import estimate, long_table, quantity_labels
 from rlpipe.estimators.intervals import Z
 from rlpipe.model import Model
 from rlpipe.studies.design import draw_schedule
@@ -55,7 +55,7 @@ def _replicates(
     coefficients = truth.draw(replicates, seed)
     schedule = draw_schedule(task, truth.model.trials, replicates, seed) if task else None
     simulated = truth.model.simulate(coefficients, replicates, seed, schedule)
-    found = fit_hierarchical(model, model.likelihood(simulated), settings)
+    found = estimate(model, model.likelihood(simulated), settings, seed)
 
     reps = pl.DataFrame({"rep": replicates, "status": found.fits["status"]})
     population = found.population.clone()

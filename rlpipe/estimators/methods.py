@@ -1,0 +1,33 @@
+"""The estimators, by the name that `fit.method` gives them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rlpipe.config import Fit
+from rlpipe.estimators.hierarchical import fit_hierarchical
+from rlpipe.estimators.result import Estimates
+from rlpipe.model import Likelihood, Model
+
+
+class Estimator(NamedTuple):
+    fit: Callable[[Model, Likelihood, Fit, int], Estimates]
+    check: Callable[[Model, Fit], object] = lambda model, settings: None
+    """Raises, before any fit, what `fit` would raise. Its errors' keys are relative to the model."""
+    alone: bool = False
+    """Whether each subject is fitted without regard to the others."""
+    comparable: bool = False
+    """Whether it gives `subject_logliks` to which AIC and BIC apply."""
+    random: bool = False
+    """Whether its results always depend on the seed."""
+
+
+ESTIMATORS = {
+    "hierarchical": Estimator(
+        lambda model, likelihood, settings, seed: fit_hierarchical(model, likelihood, settings), comparable=True
+    ),
+}
+
+
+def estimate(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Estimates:
+    """Fit each of the likelihood's data sets."""
+    return ESTIMATORS[settings.method].fit(model, likelihood, settings, seed)
