@@ -1,8 +1,9 @@
-"""The optimiser's coordinates: the fixed terms, a signed spread for each subject effect, and angles.
+"""The optimiser's coordinates: the fixed terms, a signed spread for each variance component, angles, and the shared
+effects in standard units.
 
-The subject effects are `factor @ u`, with u standard normal. A row of the factor is a spread times a unit
-vector in spherical coordinates (Pinheiro & Bates 1996). A spread of zero and a correlation of one are then
-ordinary points, and the cosine of an effect's first angle is its correlation with the first of its block.
+Effects are `factor @ u`, with u standard normal. A row of the factor is a spread times a unit vector in spherical
+coordinates (Pinheiro & Bates 1996). A spread of zero and a correlation of one are then ordinary points, and the
+cosine of a component's first angle is its correlation with the first of its block.
 """
 
 from collections.abc import Sequence
@@ -13,62 +14,95 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from rlpipe.model.groups import Copies
+
 
 @dataclass(frozen=True)
 class Chart:
     basis: Tensor
     """[term, coordinate]: the fixed terms are basis @ coordinates."""
     scales: Tensor
-    """[effect]: the spread that a coordinate of 1 stands for."""
+    """[component]: the spread that a coordinate of 1 stands for."""
     blocks: Sequence[Sequence[int]]
+    own: Copies
+    shared: Copies
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
-        """The correlated effects, one pair for each angle."""
+        """The correlated components, one pair for each angle."""
         return [pair for block in self.blocks for pair in combinations(block, 2)]
 
     @cached_property
     def sizes(self) -> list[int]:
-        return [len(self.basis), len(self.scales), len(self.pairs)]
+        return [len(self.basis), len(self.scales), len(self.pairs), len(self.shared)]
 
-    def led_by(self, effect: int) -> "Chart":
-        """The chart in which `effect` is the first of its block."""
-        return replace(self, blocks=[sorted(block, key=lambda e: e != effect) for block in self.blocks])
+    @cached_property
+    def spreads(self) -> slice:
+        return slice(self.sizes[0], sum(self.sizes[:2]))
+
+    @cached_property
+    def angles(self) -> slice:
+        return slice(self.spreads.stop, sum(self.sizes[:3]))
+
+    def led_by(self, component: int) -> "Chart":
+        """The chart in which `component` is the first of its block."""
+        return replace(self, blocks=[sorted(block, key=lambda c: c != component) for block in self.blocks])
+
+    def factor(self, x: Tensor) -> Tensor:
+        """[problem, component, component]"""
+        spreads = x[..., self.spreads] * self.scales
+        return spreads[..., None] * self._sphere(x[..., self.angles])[0] if self.pairs else torch.diag_embed(spreads)
 
     def unpack(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The fixed terms [problem, term] and the factor [problem, effect, effect]."""
-        fixed, spreads, angles = x.split(self.sizes, -1)
-        spreads = spreads * self.scales
-        factor = spreads[..., None] * self._sphere(angles)[0] if self.pairs else torch.diag_embed(spreads)
-        return fixed @ self.basis.T, factor
+        """The fixed terms and then the shared effects [problem, term]; the factor of a subject's own effects."""
+        terms, factor = x[..., : self.sizes[0]] @ self.basis.T, self.factor(x)
+        if self.shared:
+            terms = torch.cat([terms, (self.shared.expand(factor) @ x[..., self.angles.stop :, None])[..., 0]], -1)
+        return terms, self.own.expand(factor)
 
-    def pull_back(self, x: Tensor, by_fixed: Tensor, by_factor: Tensor) -> Tensor:
-        """Turn a gradient in what `unpack` returns into one in x."""
+    def pull_back(self, x: Tensor, by_terms: Tensor, by_own: Tensor, by_shared: Tensor | float = 0) -> Tensor:
+        """Turn a gradient in what `unpack` returns, and in the shared effects' factor, into one in x."""
+        by_fixed, by_effects = by_terms[..., : self.sizes[0]], by_terms[..., self.sizes[0] :]
+        by_factor = self.own.collect(by_own)
+        if self.shared:
+            through_effects = by_effects[..., None] * x[..., None, self.angles.stop :]
+            by_factor = by_factor + self.shared.collect(through_effects + by_shared)
+            by_effects = (by_effects[..., None, :] @ self.shared.expand(self.factor(x)))[..., 0, :]
         if not self.pairs:
-            return torch.cat([by_fixed @ self.basis, by_factor.diagonal(0, -2, -1) * self.scales], -1)
-        _, spreads, angles = x.split(self.sizes, -1)
-        unit, own, cotangent = self._sphere(angles)
+            return torch.cat([by_fixed @ self.basis, by_factor.diagonal(0, -2, -1) * self.scales, by_effects], -1)
+        unit, own, cotangent = self._sphere(x[..., self.angles])
         parts = by_factor * unit
-        later = torch.einsum("...ik,kj->...ij", parts, self._after)
-        by_angle = (by_factor * own + later * cotangent) * (spreads * self.scales)[..., None]
+        by_angle = (by_factor * own + parts @ self._after * cotangent) * (x[..., self.spreads] * self.scales)[..., None]
         rows, columns = self._places
-        return torch.cat([by_fixed @ self.basis, parts.sum(-1) * self.scales, by_angle[..., rows, columns]], -1)
+        return torch.cat(
+            [by_fixed @ self.basis, parts.sum(-1) * self.scales, by_angle[..., rows, columns], by_effects], -1
+        )
 
-    def pack(self, fixed: Tensor, spreads: Tensor, correlation: Tensor) -> Tensor:
-        order = torch.tensor([effect for block in self.blocks for effect in block], dtype=torch.long)
+    def pack(self, terms: Tensor, spreads: Tensor, correlation: Tensor) -> Tensor:
+        order = torch.tensor([component for block in self.blocks for component in block], dtype=torch.long)
         identity = torch.eye(len(order), dtype=torch.float64)
         root = torch.linalg.cholesky(correlation[:, order][:, :, order].lerp(identity, 1e-10))
         back = order.argsort()
         unit = root[:, back][:, :, back]
         rows, columns = self._places
         angles = torch.atan2((unit.square() @ self._after).sqrt(), unit)[:, rows, columns]
-        return torch.cat([torch.linalg.solve(self.basis, fixed.T).T, spreads / self.scales, angles], 1)
+        fixed, effects = terms[:, : self.sizes[0]], terms[:, self.sizes[0] :]
+        if self.shared:
+            effects = (torch.linalg.pinv(self.shared.expand(spreads[..., None] * unit), 1e-4) @ effects[..., None])[
+                ..., 0
+            ]
+        return torch.cat([torch.linalg.solve(self.basis, fixed.T).T, spreads / self.scales, angles, effects], 1)
 
     def describe(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The fixed terms, the spreads and the correlation matrix: what `pack` takes."""
-        fixed, spreads, angles = x.split(self.sizes, -1)
-        unit = self._sphere(angles)[0] * torch.where(spreads < 0, -1.0, 1.0)[..., None]
-        return fixed @ self.basis.T, spreads.abs() * self.scales, (unit @ unit.mT).clamp(-1, 1)
+        """The terms, the spreads and the correlation matrix: what `pack` takes."""
+        spreads = x[..., self.spreads]
+        unit = self._sphere(x[..., self.angles])[0] * torch.where(spreads < 0, -1.0, 1.0)[..., None]
+        return self.unpack(x)[0], spreads.abs() * self.scales, (unit @ unit.mT).clamp(-1, 1)
+
+    def quantities(self, x: Tensor) -> Tensor:
+        """The fixed terms, the spreads and the correlation of each of `pairs`."""
+        terms, spreads, correlation = self.describe(x)
+        return torch.cat([terms[..., : self.sizes[0]], spreads, correlation[(..., *self._places)]], -1)
 
     def _sphere(self, angles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The unit rows; each entry's derivative in its own angle; each angle's cotangent."""
@@ -86,7 +120,7 @@ class Chart:
 
     @cached_property
     def _after(self) -> Tensor:
-        """[k, j]: 1 if effect k comes after effect j in their block."""
+        """[k, j]: 1 if component k comes after component j in their block."""
         after = torch.zeros(len(self.scales), len(self.scales), dtype=torch.float64)
         after[self._places] = 1
         return after

@@ -8,20 +8,21 @@ from torch import Tensor
 
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
+from rlpipe.estimators.bootstrap import bootstrap_ends
 from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.intervals import Z, population_intervals, quantity_values, subject_intervals
+from rlpipe.estimators.diagnose import diagnose, is_curved
+from rlpipe.estimators.intervals import Z, balanced_signs, population_intervals, subject_intervals
 from rlpipe.estimators.marginal import Integration, Marginal
 from rlpipe.estimators.nodes import ladder
 from rlpipe.estimators.optimise import safe_inverse
-from rlpipe.estimators.result import Estimates, quantities
-from rlpipe.estimators.search import Maximum, search
-from rlpipe.formula import INTERCEPT
+from rlpipe.estimators.population_priors import population_prior
+from rlpipe.estimators.result import Estimates, Quantity, correlation_of
+from rlpipe.estimators.search import Maximum, restart, search
 from rlpipe.model import Likelihood, Model
 
 MAX_QUADRATURE_EFFECTS = 4
-N_STARTS = 16
-FLAT_SE = 5.0  # in the chart's coordinates, where that spans the whole of a rate's range
-NEAR_BOUND = 1e-4  # of a parameter's range
+N_GUESSES = 16
+N_RESTARTS = 3
 
 
 def choose_integration(model: Model, settings: Fit) -> Integration:
@@ -33,49 +34,71 @@ def choose_integration(model: Model, settings: Fit) -> Integration:
     return settings.integration
 
 
+def check_hierarchical(model: Model, settings: Fit) -> None:
+    """Raise now what would go wrong in the fit. Keys are relative to the model."""
+    population_prior(model)
+    if len(model.subjects) < 2 and model.predictors.effects and not any(model.predictors.own.levels):
+        message = "one subject cannot show how subjects differ. Give it the formula '~ 1', or use method: mle."
+        raise InputError(message, ("parameters", model.predictors.effects[0][0]))
+    if settings.intervals == "bootstrap" and model.trials.no_schedule:
+        raise InputError(f"a bootstrap must simulate, but {model.trials.no_schedule}. Use intervals: profile.")
+
+
 @torch.inference_mode()
-def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit) -> Estimates:
-    predictors, chart = model.predictors, chart_of(model)
-    marginal = Marginal.of(likelihood, predictors.loadings, chart, choose_integration(model, settings))
-    best = search(marginal, _start(model, likelihood, chart))
-    x = best.x
-    peak, mean, covariance = marginal.posterior(torch.arange(len(x)), x)
+def fit_hierarchical(
+    model: Model, likelihood: Likelihood, settings: Fit, seed: int = 0, *, held_out: Tensor | None = None
+) -> Estimates:
+    """Subjects `held_out` [data set, subject] add nothing to the fit, but get their estimates and likelihoods."""
+    check_hierarchical(model, settings)
+    predictors, chart, integration = model.predictors, chart_of(model), choose_integration(model, settings)
+    marginal = Marginal.of(likelihood, predictors.all_loadings, chart, integration, population_prior(model), held_out)
+    starts = _starts(model, likelihood, chart, marginal.weights)
+    best = search(marginal, starts[:, 0])
+    failed = (~(best.converged & is_curved(chart, best.information))).nonzero()[:, 0]
+    restart(marginal, best, failed.repeat_interleave(N_RESTARTS), starts[failed, 1 : 1 + N_RESTARTS].flatten(0, 1))
 
-    variances = safe_inverse(best.information, 1e-12).diagonal(0, 1, 2)[:, : chart.sizes[0]]
-    curved = (torch.linalg.eigvalsh(best.information) > 1e-6).all(1) & (variances < FLAT_SE**2).all(1)
-    population = x.new_full((*x.shape, 4), math.nan)
-    population[:, :, 0] = quantity_values(chart, x)
-    if len(sound := (best.converged & curved).nonzero()[:, 0]) and x.shape[1]:
-        population[sound] = population_intervals(
-            marginal.copies(sound),
-            predictors,
-            x[sound],
-            peak[sound],
-            best.information[sound],
-            settings.intervals,
-        )
+    x, everyone = best.x, torch.arange(len(best.x))
+    logliks, mean, covariance = marginal.posterior(everyone, x)
+    shared, prior, _ = marginal.extra(everyone, x)
+    loglik = (logliks * marginal.weights).sum(1) + shared
+    best.converged &= loglik.isfinite()
+    sound = best.converged & is_curved(chart, best.information)
+
+    values = chart.quantities(x)
+    population = torch.nn.functional.pad(values[:, :, None], (0, 3), value=math.nan)
+    if len(some := sound.nonzero()[:, 0]) and x.shape[1]:
+        own, peak, curvature = marginal.copies(some), (loglik + prior)[some], best.information[some]
+        population[some] = population_intervals(own, predictors, x[some], peak, curvature, settings.intervals)
+        if settings.intervals == "bootstrap":
+            population[some, :, 2:] = bootstrap_ends(model, own, x[some], settings.n_boot, seed)
     subjects = subject_intervals(marginal, model, x, _uncertainty(chart, best, population), mean, covariance)
-    subjects[~(best.converged & curved), :, :, 1:] = math.nan
+    subjects[~sound, :, :, 1:] = math.nan
 
-    problems = {
-        "not_converged": ~(best.converged & peak.isfinite()),
-        "at_bound": _at_bound(model, chart.unpack(x)[0]),
-        "flat": ~curved,
-        "imprecise": ~best.accurate,
-    }
-    status = [next((name for name, found in problems.items() if found[k]), "converged") for k in range(len(x))]
+    status, detail = zip(*diagnose(model, chart, best), strict=True)
     refined = len(marginal.node_counts) > 1
     fits = {
-        "loglik": (peak + best.correction).numpy(),
+        "loglik": (loglik + (best.correction * marginal.weights).sum(1)).numpy(),
         "status": status,
+        "detail": pl.Series(detail, dtype=pl.String),
         "integration": marginal.integration if predictors.effects else "none",
         "nodes": x.new_tensor(marginal.node_counts)[marginal.rungs + refined].mean(1).numpy(),
-        "loglik_error": best.error[:, 0].numpy() if refined else None,
-        "estimate_error": best.error[:, 1].numpy() if refined else None,
+        "loglik_error": (best.error[:, 0] if refined else loglik * math.nan).numpy(),
+        "estimate_error": (best.error[:, 1] if refined else loglik * math.nan).numpy(),
+        "min_ess": (
+            marginal.effective_sizes(everyone, x).amin(1) if integration == "importance" else loglik * math.nan
+        ).numpy(),
     }
-    errors = {"loglik_error": pl.Float64, "estimate_error": pl.Float64}
-    table = pl.DataFrame(fits, schema_overrides=errors, nan_to_null=True)
-    return Estimates(table, quantities(predictors, chart.pairs), population, subjects, mean)
+    components = predictors.components
+    quantities = [Quantity(*term, "fixed") for term in predictors.terms] + [Quantity(*c, "sd") for c in components]
+    return Estimates(
+        pl.DataFrame(fits, nan_to_null=True),
+        quantities + [correlation_of(components[i], components[j]) for i, j in chart.pairs],
+        population,
+        subjects,
+        mean,
+        fixed_draws=_term_draws(chart, best, sound),
+        subject_logliks=logliks + best.correction,
+    )
 
 
 def chart_of(model: Model) -> Chart:
@@ -85,48 +108,42 @@ def chart_of(model: Model) -> Chart:
         name: 2 * model.typical_sd(name) if form.link.kind == "identity" else 1.0
         for name, form in model.spec.free.items()
     }
-    sizes = {name: math.sqrt((values**2).mean()) or 1 for name, values in predictors.columns.items()}
-    scales = [units[name] / (1 if column == INTERCEPT else sizes[column]) for name, column in predictors.effects]
+    scales = [units[name] / size for (name, _), size in zip(predictors.components, predictors.sizes, strict=True)]
     basis = predictors.basis * predictors.basis.new_tensor([units[name] for name, _ in predictors.terms])
-    return Chart(basis, basis.new_tensor(scales), predictors.blocks)
+    return Chart(basis, basis.new_tensor(scales), predictors.blocks, predictors.own, predictors.shared)
 
 
-def _start(model: Model, likelihood: Likelihood, chart: Chart) -> Tensor:
-    """The best of a few guesses around the typical values, all subjects being alike; then a usual spread."""
+def _starts(model: Model, likelihood: Likelihood, chart: Chart, weights: Tensor) -> Tensor:
+    """[data set, start, coordinate]: guesses around the typical values, the best for identical subjects first."""
     predictors, free = model.predictors, model.spec.free
     centre = [model.starts.get(name, model.typical_predictor(name)) for name in free]
     reach = [0 if name in model.starts else 6 * model.typical_sd(name) for name in free]
-    offsets = torch.quasirandom.SobolEngine(max(1, len(free))).draw(N_STARTS, dtype=torch.float64) - 0.5
+    offsets = torch.quasirandom.SobolEngine(max(1, len(free))).draw(N_GUESSES, dtype=torch.float64) - 0.5
     offsets = offsets[:, : len(free)].roll(-1, 0)  # the second Sobol point is the centre
     guesses = predictors.constant @ (offsets.new_tensor(centre) + offsets * offsets.new_tensor(reach)).T
 
     lanes = (predictors.loadings @ guesses).repeat(likelihood.n_sets, 1, 1)
-    loglik = likelihood(torch.arange(len(lanes)), lanes)[0].view(likelihood.n_sets, -1, N_STARTS).sum(1)
-    fixed = guesses.T[loglik.nan_to_num(-math.inf, -math.inf, -math.inf).argmax(1)]
-    n_effects = len(chart.scales)
-    uncorrelated = torch.eye(n_effects, dtype=torch.float64).expand(len(fixed), -1, -1)
-    return chart.pack(fixed, (0.5 * chart.scales).expand(len(fixed), -1), uncorrelated)
+    loglik = (likelihood(torch.arange(len(lanes)), lanes)[0].view(*weights.shape, -1) * weights[:, :, None]).sum(1)
+    order = loglik.nan_to_num(-math.inf, -math.inf, -math.inf).argsort(dim=1, descending=True, stable=True)
+    x = guesses.new_zeros(N_GUESSES, sum(chart.sizes))
+    x[:, : chart.sizes[0]] = torch.linalg.solve(chart.basis, guesses).T
+    x[:, chart.spreads], x[:, chart.angles] = 0.5, math.pi / 2
+    return x[order]
 
 
 def _uncertainty(chart: Chart, best: Maximum, population: Tensor) -> Tensor:
     """A square root of the estimates' covariance. Near zero, a spread's interval says more than its curvature."""
-    covariance = safe_inverse(best.information, 1.0)
-    spreads = slice(chart.sizes[0], sum(chart.sizes[:2]))
+    covariance, spreads = safe_inverse(best.information, 1.0), chart.spreads
     reach = (population[:, spreads, 3] - population[:, spreads, 0]) / (Z * chart.scales)
     stretch = torch.ones_like(best.x)
-    profiled = (reach / covariance.diagonal(0, 1, 2)[:, spreads].sqrt()).nan_to_num(1, 1)
-    stretch[:, spreads] = profiled.clamp(max=1)
+    stretch[:, spreads] = (reach / covariance.diagonal(0, 1, 2)[:, spreads].sqrt()).nan_to_num(1, 1).clamp(max=1)
     return stretch[:, :, None] * torch.linalg.cholesky_ex(covariance)[0]
 
 
-def _at_bound(model: Model, fixed: Tensor) -> Tensor:
-    """Whether some subjects' typical value of a bounded parameter has all but reached a bound."""
-    predictors = model.predictors
-    typical = torch.einsum("spc,sct,nt->pns", predictors.averages, predictors.loadings, fixed)
-    found = torch.zeros(len(fixed), dtype=torch.bool)
-    for values, (name, form) in zip(typical, model.spec.free.items(), strict=True):
-        link = form.link
-        margin = NEAR_BOUND * (link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name)))
-        natural = link.to_natural(values)
-        found |= ((natural < link.lower + margin) | (natural > link.upper - margin)).any(1)
-    return found
+def _term_draws(chart: Chart, best: Maximum, sound: Tensor) -> Tensor:
+    """The terms' estimates, then points with exactly their covariance."""
+    root = torch.linalg.cholesky_ex(safe_inverse(best.information, 1e-12))[0]
+    root = torch.where(sound[:, None, None], root, math.nan)
+    terms = chart.unpack(best.x)[0][:, None]
+    moved = chart.unpack(best.x[:, None] + 1e-6 * balanced_signs(best.x.shape[1]) @ root.mT)[0]
+    return torch.cat([terms, terms + (moved - terms) * 1e6], 1)

@@ -1,6 +1,7 @@
 """Standard errors and 95% intervals of a hierarchical fit, for the population and for its subjects."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 
@@ -11,7 +12,6 @@ from torch import Tensor
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.marginal import Marginal
 from rlpipe.estimators.profile import profile_correlations, profile_fixed, profile_spreads
-from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model, Predictors
 
 Z = NormalDist().inv_cdf(0.975)
@@ -22,17 +22,19 @@ def population_intervals(
 ) -> Tensor:
     """[problem, quantity, (estimate, se, lower, upper)]. The curvature must be positive definite."""
     chart = marginal.chart
-    estimate, jacobian = quantity_values(chart, x), _jacobian(chart, x)
+    estimate, jacobian = chart.quantities(x), _jacobian(chart, x)
     se = (jacobian.mT * torch.linalg.solve(curvature, jacobian.mT)).sum(1).clamp(min=0).sqrt()
     sides = x.new_tensor([-1, 1])
-    (fixed, spread, cor), (fixed_se, spread_se, cor_se) = (v[:, :, None].split(chart.sizes, 1) for v in (estimate, se))
+    (fixed, spread, cor), (fixed_se, spread_se, cor_se) = (
+        v[:, :, None].split(chart.sizes[:3], 1) for v in (estimate, se)
+    )
 
-    critical = x.new_full((fixed.shape[1],), Z) if method == "wald" else _t_quantiles(predictors)
+    critical = x.new_full((fixed.shape[1],), Z) if method == "wald" else t_quantiles(predictors.degrees)
     if method == "profile":
         fixed_ends = profile_fixed(marginal, x, peak, curvature, critical)
     else:
         fixed_ends = fixed + sides * critical[:, None] * fixed_se
-    if method == "wald":
+    if method in ("wald", "bootstrap"):  # the bootstrap replaces these
         spread_ends = (spread.log() + sides * Z * spread_se / spread).exp()
         cor_ends = (cor.atanh() + sides * Z * cor_se / (1 - cor.square())).tanh()
         spread_ends = torch.where(spread_ends.isnan(), x.new_tensor([0, math.inf]), spread_ends)
@@ -43,33 +45,15 @@ def population_intervals(
     return torch.cat([torch.stack([estimate, se], 2), torch.cat([fixed_ends, spread_ends, cor_ends], 1)], 2)
 
 
-def quantity_values(chart: Chart, x: Tensor) -> Tensor:
-    fixed, spreads, correlation = chart.describe(x)
-    first, second = torch.tensor(chart.pairs, dtype=torch.long).reshape(-1, 2).T
-    return torch.cat([fixed, spreads, correlation[..., first, second]], -1)
-
-
 def _jacobian(chart: Chart, x: Tensor) -> Tensor:
     """[problem, quantity, coordinate]. Steps lead away from zero, where a spread's size has a corner."""
     steps = torch.full_like(x, 1e-7).copysign(x)
-    moved = quantity_values(chart, x[:, None] + torch.diag_embed(steps))
-    return ((moved - quantity_values(chart, x)[:, None]) / steps[:, :, None]).mT
+    moved = chart.quantities(x[:, None] + torch.diag_embed(steps))
+    return ((moved - chart.quantities(x)[:, None]) / steps[:, :, None]).mT
 
 
-def _t_quantiles(predictors: Predictors) -> Tensor:
-    """A term that varies by subject, or differs between subjects, is known only as well as their number allows."""
-    terms, n_subjects = predictors.terms, len(predictors.loadings)
-    between = [term for term, constant in zip(terms, predictors.between, strict=True) if constant]
-    quantiles = []
-    for parameter, name in terms:
-        rivals = [term for term in between if term[0] == parameter]
-        if (parameter, name) in between:
-            by_subject = len(rivals) > 1 or name != INTERCEPT or any(p == parameter for p, _ in predictors.effects)
-        else:
-            slopes = (column for p, column in predictors.effects if p == parameter)
-            by_subject = any(set(slope.split(":")) <= set(name.split(":")) for slope in slopes)
-        quantiles.append(stdtrit(max(1, n_subjects - max(1, len(rivals))), 0.975) if by_subject else Z)
-    return torch.tensor(quantiles, dtype=torch.float64)
+def t_quantiles(degrees: Sequence[float]) -> Tensor:
+    return torch.tensor([Z if math.isinf(df) else stdtrit(df, 0.975) for df in degrees], dtype=torch.float64)
 
 
 def subject_intervals(
@@ -81,7 +65,7 @@ def subject_intervals(
     direction]. The sites give that in closed form.
     """
     averages = model.predictors.averages
-    moves = _balanced_signs(x.shape[1]) @ uncertainty.mT
+    moves = balanced_signs(x.shape[1]) @ uncertainty.mT
     points = torch.cat([x[:, None], x[:, None] + moves], 1)
     placement = marginal.place(torch.arange(len(x)).repeat_interleave(points.shape[1]), points.flatten(0, 1))
     places = placement.to_coefficients.unflatten(0, (*points.shape[:2], len(averages)))
@@ -96,7 +80,7 @@ def subject_intervals(
 
 
 @cache
-def _balanced_signs(count: int) -> Tensor:
+def balanced_signs(count: int) -> Tensor:
     """Rows of +1 and -1 with the mean and covariance of `count` standard normal variables."""
     signs = torch.ones(1, 1, dtype=torch.float64)
     while len(signs) < count:

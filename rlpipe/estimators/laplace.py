@@ -26,7 +26,7 @@ def laplace(likelihood: Likelihood, units: Tensor, mean: Tensor, start: Placemen
     bend = (around - slope).sum(2, keepdim=True) / THIRD_DERIVATIVE_STEP**2
     gradients = torch.cat([slope + bend / 2, -curvature.mT @ axes[:, :q]], 2)
     points = torch.eye(1 + q, dtype=torch.float64).expand(len(units), -1, -1)
-    return placement, Moments(loglik - mode.square().sum((1, 2)) / 2, points, gradients)
+    return placement, Moments(loglik - mode.square().sum((1, 2)) / 2, points, gradients, torch.ones_like(loglik))
 
 
 def _find_modes(likelihood: Likelihood, units: Tensor, mean: Tensor, factor: Tensor, u: Tensor) -> Tensor:

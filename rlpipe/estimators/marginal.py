@@ -9,11 +9,14 @@ from torch import Tensor
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.laplace import laplace
 from rlpipe.estimators.nodes import Method, ladder, rotations
+from rlpipe.estimators.population_priors import LogPrior
+from rlpipe.estimators.shared import Determinant
 from rlpipe.estimators.subject import Moments, Placement, integrate, refit_site
 from rlpipe.model import Likelihood
 
 Integration = Literal["laplace", "quadrature", "importance"]
 
+STATE = ("units", "sites", "rungs", "weights", "determinant")  # the fields with a row for each problem
 MAX_ANCHOR_PASSES = 8
 ANCHOR_SPREAD = 0.05  # sites are fitted under at least this spread, so that they hold if it grows
 ANCHOR_FLOOR = 1e-3
@@ -29,55 +32,95 @@ class Marginal:
     units: Tensor  # [problem, subject]
     sites: Tensor  # [problem, subject, effect, 1 + coefficient]
     rungs: Tensor  # [problem, subject]: each one's place on the ladder of rules
+    weights: Tensor  # [problem, subject]: 0 if held out
+    determinant: Determinant
+    prior: LogPrior | None
 
     @classmethod
-    def of(cls, likelihood: Likelihood, loadings: Tensor, chart: Chart, integration: Integration) -> "Marginal":
+    def of(
+        cls,
+        likelihood: Likelihood,
+        loadings: Tensor,
+        chart: Chart,
+        integration: Integration,
+        prior: LogPrior | None = None,
+        held_out: Tensor | None = None,
+    ) -> "Marginal":
         n_subjects, n_coefficients, _ = loadings.shape
         units = torch.arange(likelihood.n_sets * n_subjects).view(-1, n_subjects)
-        sites = torch.zeros(*units.shape, len(chart.scales), 1 + n_coefficients, dtype=torch.float64)
-        return cls(likelihood, loadings, chart, integration, units, sites, torch.zeros_like(units))
+        sites = torch.zeros(*units.shape, len(chart.own), 1 + n_coefficients, dtype=torch.float64)
+        weights = sites.new_ones(units.shape) if held_out is None else (~held_out).to(torch.float64)
+        state = units, sites, torch.zeros_like(units), weights, Determinant.empty(chart, len(units))
+        return cls(likelihood, loadings.contiguous(), chart, integration, *state, prior)
 
     def copies(self, problems: Tensor, chart: Chart | None = None) -> "Marginal":
         """New problems, which start as these are now."""
-        own = {name: getattr(self, name)[problems] for name in ("units", "sites", "rungs")}
-        return replace(self, chart=chart or self.chart, **own)
+        return replace(self, chart=chart or self.chart, **{name: getattr(self, name)[problems] for name in STATE})
+
+    def adopt(self, problems: Tensor, other: "Marginal", theirs: Tensor) -> None:
+        for name in STATE:
+            getattr(self, name)[problems] = getattr(other, name)[theirs]
 
     @property
     def node_counts(self) -> tuple[int, ...]:
-        rungs = ladder(self._method, len(self.chart.scales))
+        rungs = ladder(self._method, len(self.chart.own))
         return (1,) if self.integration == "laplace" else tuple(rung.size for rung in rungs)
 
     def __call__(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The value [problem] and gradient [problem, coordinate]."""
-        value, by_mean, by_factor = self._terms(problems, x, self.rungs[problems])
-        by_fixed = by_mean.flatten(1) @ self.loadings.flatten(0, 1)
-        return value.sum(1), self.chart.pull_back(x, by_fixed, by_factor.sum(1))
+        """The value [problem] and gradient [problem, coordinate], with any prior."""
+        value, by_terms, by_factor = self._over_subjects(problems, *self.chart.unpack(x))
+        gradient = self.chart.pull_back(x, by_terms, by_factor)
+        if self.prior or self.chart.shared:
+            shared, prior, slope = self.extra(problems, x)
+            return value + shared + prior, gradient + slope
+        return value, gradient
 
     def by_subject(self, problems: Tensor, x: Tensor, rungs: Tensor) -> tuple[Tensor, Tensor]:
-        """The same before the sum over subjects, under the given rules."""
-        value, by_mean, by_factor = self._terms(problems, x, rungs)
-        by_fixed = torch.einsum("psc,sct->pst", by_mean, self.loadings)
-        return value, self.chart.pull_back(x[:, None], by_fixed, by_factor)
+        """Each subject's part of the same, under the given rules, held out or not."""
+        value, by_mean, by_factor = self._each_subject(problems, *self.chart.unpack(x), rungs)
+        by_terms = torch.einsum("psc,sct->pst", by_mean, self.loadings)
+        return value, self.chart.pull_back(x[:, None], by_terms, by_factor)
+
+    def extra(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What belongs to no subject: the shared effects' part of the value, the prior's, and their gradient."""
+        chart, zeros = self.chart, x.new_zeros(len(x))
+        shared, gradient = self.determinant[problems](chart, x) if chart.shared else (zeros, torch.zeros_like(x))
+        if not self.prior:
+            return shared, zeros, gradient
+        with torch.inference_mode(False), torch.enable_grad():
+            y, basis, scales = x.clone().requires_grad_(), chart.basis.clone(), chart.scales.clone()
+            prior = self.prior(y[:, : chart.sizes[0]] @ basis.T, y[:, chart.spreads].abs() * scales)
+            (slope,) = torch.autograd.grad(prior.sum(), y)
+        return shared, prior.detach(), gradient + slope
 
     def posterior(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The value, and each subject's coefficients: their mean and covariance."""
-        placement, moments = self._integrate(problems, x, self.rungs[problems])
+        """For each problem and subject: the log integral, and the mean and covariance of the coefficients."""
+        placement, moments = self._integrate(problems, *self.chart.unpack(x), self.rungs[problems])
         to_coefficients, shape = placement.to_coefficients, (len(problems), len(self.loadings))
         point = moments.points[:, :, :1]
         covariance = to_coefficients @ (moments.points - point @ point.mT) @ to_coefficients.mT
-        value = (moments.value + placement.log_volume).view(shape).sum(1)
+        value = (moments.value + placement.log_volume).view(shape)
         return value, (to_coefficients @ point)[:, :, 0].unflatten(0, shape), covariance.unflatten(0, shape)
+
+    def effective_sizes(self, problems: Tensor, x: Tensor) -> Tensor:
+        """[problem, subject]: how many equally weighted nodes the weighted ones are worth."""
+        moments = self._integrate(problems, *self.chart.unpack(x), self.rungs[problems])[1]
+        return moments.concentration.reciprocal().view(len(problems), -1)
 
     def place(self, problems: Tensor, x: Tensor) -> Placement:
         return Placement.of(*self._prior(*self.chart.unpack(x)), self.sites[problems].flatten(0, 1))
 
     def anchor(self, problems: Tensor, x: Tensor) -> None:
         """Fit the sites to the posteriors at x. Between two calls the objective is one smooth function."""
-        if not len(self.chart.scales):
-            return
-        fixed, factor = self.chart.unpack(x)
-        widened = factor @ factor.mT + torch.diag(ANCHOR_SPREAD * self.chart.scales).square()
-        mean, factor = self._prior(fixed, torch.linalg.cholesky_ex(widened)[0])
+        if self.chart.own:
+            self._refit_sites(problems, x)
+        if self.chart.shared:
+            self.determinant[problems] = Determinant.measure(self._over_subjects, self.chart, problems, x)
+
+    def _refit_sites(self, problems: Tensor, x: Tensor) -> None:
+        terms, factor = self.chart.unpack(x)
+        least = ANCHOR_SPREAD * self.chart.scales[list(self.chart.own.components)]
+        mean, factor = self._prior(terms, torch.linalg.cholesky_ex(factor @ factor.mT + least.square().diag())[0])
         units, rungs = self.units[problems].flatten(), self.rungs[problems].flatten()
         sites, live = self.sites[problems].flatten(0, 1), torch.arange(len(units))
         for _ in range(MAX_ANCHOR_PASSES):
@@ -92,7 +135,7 @@ class Marginal:
     @property
     def _method(self) -> Method:
         if self.integration == "laplace":  # its sites only say where to start the search for the mode
-            return "quadrature" if len(self.chart.scales) <= 3 else "importance"
+            return "quadrature" if len(self.chart.own) <= 3 else "importance"
         return self.integration
 
     def _prior(self, fixed: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,15 +143,21 @@ class Marginal:
         mean = (fixed @ self.loadings.flatten(0, 1).T).view(len(fixed) * n_subjects, n_coefficients)
         return mean, factor[:, None].expand(-1, n_subjects, -1, -1).flatten(0, 1)
 
-    def _terms(self, problems: Tensor, x: Tensor, rungs: Tensor) -> tuple[Tensor, ...]:
-        placement, moments = self._integrate(problems, x, rungs)
-        terms = moments.value + placement.log_volume, *placement.gradient(moments)
-        return tuple(term.reshape(*rungs.shape, *term.shape[1:]) for term in terms)
+    def _over_subjects(self, problems: Tensor, terms: Tensor, factor: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        value, by_mean, by_factor = self._each_subject(problems, terms, factor, self.rungs[problems])
+        weights = self.weights[problems]
+        by_terms = (by_mean * weights[:, :, None]).flatten(1) @ self.loadings.flatten(0, 1)
+        return (value * weights).sum(1), by_terms, (by_factor * weights[:, :, None, None]).sum(1)
 
-    def _integrate(self, problems: Tensor, x: Tensor, rungs: Tensor) -> tuple[Placement, Moments]:
-        units, (mean, factor) = self.units[problems].flatten(), self._prior(*self.chart.unpack(x))
+    def _each_subject(self, problems: Tensor, terms: Tensor, factor: Tensor, rungs: Tensor) -> tuple[Tensor, ...]:
+        placement, moments = self._integrate(problems, terms, factor, rungs)
+        parts = moments.value + placement.log_volume, *placement.gradient(moments)
+        return tuple(part.reshape(*rungs.shape, *part.shape[1:]) for part in parts)
+
+    def _integrate(self, problems: Tensor, terms: Tensor, factor: Tensor, rungs: Tensor) -> tuple[Placement, Moments]:
+        units, (mean, factor) = self.units[problems].flatten(), self._prior(terms, factor)
         placement = Placement.of(mean, factor, self.sites[problems].flatten(0, 1))
-        if self.integration == "laplace" and len(self.chart.scales):
+        if self.integration == "laplace" and len(self.chart.own):
             return laplace(self.likelihood, units, mean, placement)
         return placement, self._moments(units, placement, rungs.flatten())
 
@@ -116,14 +165,14 @@ class Marginal:
         places = placement.to_effects, placement.to_coefficients
         if self._method == "quadrature":
             return self._by_rung(units, *places, rungs, floor)
-        turns = rotations(len(self.loadings), len(self.chart.scales))[units % len(self.loadings)]
-        value, points, gradients = self._by_rung(units, places[0].bmm(turns), places[1].bmm(turns), rungs, floor)
-        return Moments(value, turns.bmm(points).bmm(turns.mT), gradients.bmm(turns.mT))
+        turns = rotations(len(self.loadings), len(self.chart.own))[units % len(self.loadings)]
+        found = self._by_rung(units, places[0].bmm(turns), places[1].bmm(turns), rungs, floor)
+        return found._replace(points=turns.bmm(found.points).bmm(turns.mT), gradients=found.gradients.bmm(turns.mT))
 
     def _by_rung(
         self, units: Tensor, to_effects: Tensor, to_coefficients: Tensor, rungs: Tensor, floor: float
     ) -> Moments:
-        rules, used = ladder(self._method, len(self.chart.scales)), rungs.unique().tolist()
+        rules, used = ladder(self._method, len(self.chart.own)), rungs.unique().tolist()
         if len(used) == 1:
             return integrate(self.likelihood, units, to_effects, to_coefficients, rules[used[0]].nodes(), floor)
         groups = [(rungs == rung).nonzero()[:, 0] for rung in used]

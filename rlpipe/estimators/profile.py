@@ -29,11 +29,10 @@ def profile_fixed(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor
 def profile_spreads(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, critical: float) -> Tensor:
     """[problem, effect, end]"""
     chart = marginal.chart
-    n_terms, n_effects, _ = chart.sizes
-    directions = torch.eye(x.shape[1], dtype=x.dtype)[n_terms : n_terms + n_effects]
+    directions = torch.eye(x.shape[1], dtype=x.dtype)[chart.spreads]
     side = torch.where(x @ directions.T < 0, -1.0, 1.0)[:, :, None]
     limits = side * x.new_tensor([0, FAR])
-    ends = _ends(marginal, x, peak, curvature, directions, limits, x.new_full((n_effects,), critical)).abs()
+    ends = _ends(marginal, x, peak, curvature, directions, limits, x.new_full((len(directions),), critical)).abs()
     return torch.where(ends == FAR, math.inf, ends * chart.scales[:, None])
 
 
@@ -48,7 +47,8 @@ def profile_correlations(marginal: Marginal, x: Tensor, peak: Tensor, spreads: T
         if not len(problems := wanted.any(1).nonzero()[:, 0]):
             continue
         own, y = marginal.copies(problems, chart), chart.pack(*marginal.chart.describe(x[problems]))
-        angles = [sum(chart.sizes[:2]) + chart.pairs.index(pairs[k]) for k in led]
+        own.anchor(torch.arange(len(y)), y)
+        angles = [chart.angles.start + chart.pairs.index(pairs[k]) for k in led]
         limits = y.new_tensor([math.pi, 0]).expand(len(y), len(led), 2)
         found = _ends(
             own,
@@ -99,6 +99,9 @@ def _ends(
         start = _off_the_boundary(x[live] + ridge[live] * (at - walked[live])[:, None], along, marginal.chart)
         marginal.anchor(live, start)
         summit = maximise(marginal, live, start, inverse[live], INNER_TOLERANCE, 40)
+        if marginal.chart.shared:  # their determinant is exact only at its anchor
+            marginal.anchor(live, summit.x)
+            summit = maximise(marginal, live, summit.x, summit.inverse, INNER_TOLERANCE, 40)
         x[live], inverse[live], walked[live] = summit.x, summit.inverse, at
 
         root = (2 * (peak[live] - summit.value - summit.remaining)).clamp(min=1e-12).sqrt().nan_to_num(math.inf)
@@ -121,8 +124,8 @@ def _ends(
 
 def _off_the_boundary(x: Tensor, held: Tensor, chart: Chart) -> Tensor:
     """A spread of zero and an angle of zero have no gradient, by symmetry, even once they are no longer best."""
-    fixed, spreads, angles = x.split(chart.sizes, 1)
+    fixed, spreads, angles, shared = x.split(chart.sizes, 1)
     nearest = (angles / math.pi).round() * math.pi
     nudged = [fixed, spreads.abs().clamp(min=0.05).copysign(spreads)]
     nudged.append(nearest + (angles - nearest).abs().clamp(min=0.2).copysign(angles - nearest))
-    return torch.where(held == 0, torch.cat(nudged, 1), x)
+    return torch.where(held == 0, torch.cat([*nudged, shared], 1), x)

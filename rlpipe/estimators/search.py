@@ -11,6 +11,7 @@ from rlpipe.estimators.optimise import information, maximise, probe, safe_invers
 MAX_ROUNDS = 30
 STEPS_PER_ROUND = 25
 STALE_GAIN = 3.0  # after a climb this large, the sites belong to another place
+SHARED_STALE_GAIN = 2e-3  # no finer rule checks the shared effects' anchor, so it has to settle
 GAIN_TOLERANCE = 1e-6
 CONVERGED_SHIFT = 0.05  # in standard errors
 ANGLE_RIDGE = 1e-2  # an angle is rightly flat where a spread is zero
@@ -30,32 +31,24 @@ class Maximum:
     x: Tensor
     information: Tensor
     correction: Tensor
-    """What the next finer rule adds to the log-likelihood."""
+    """[problem, subject]: what the next finer rule adds to the log-likelihood."""
     error: Tensor
     """[problem, 2]: how far that rule moved the log-likelihood, and the estimates in standard errors."""
     converged: Tensor
     accurate: Tensor
 
     @classmethod
-    def of_nothing(cls, n_problems: int) -> "Maximum":
-        """Where every parameter is fixed."""
-        zeros, yes = torch.zeros(n_problems, dtype=torch.float64), torch.ones(n_problems, dtype=torch.bool)
-        return cls(
-            zeros.new_zeros(n_problems, 0),
-            zeros.new_zeros(n_problems, 0, 0),
-            zeros,
-            zeros.new_zeros(n_problems, 2),
-            yes,
-            yes,
-        )
+    def at(cls, x: Tensor, marginal: Marginal, *, settled: bool) -> "Maximum":
+        zeros = (x.new_zeros(len(x), *shape) for shape in (x.shape[1:] * 2, marginal.units.shape[1:], (2,)))
+        return cls(x.clone(), *zeros, *torch.full((2, len(x)), settled))
 
 
 def search(marginal: Marginal, x: Tensor) -> Maximum:
-    if not x.shape[1]:
-        return Maximum.of_nothing(len(x))
+    if not x.shape[1]:  # every parameter is fixed
+        return Maximum.at(x, marginal, settled=True)
     best = _climb(marginal, x)
-    if marginal.integration == "laplace" and len(marginal.chart.scales):
-        _restart(marginal, best, *_ripples(marginal, best))
+    if marginal.integration == "laplace" and marginal.chart.own:
+        restart(marginal, best, *_ripples(marginal, best))
     return best
 
 
@@ -64,17 +57,17 @@ def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
 
     It has a spike wherever a subject's mode is about to split, which shows as a posterior wider than the prior.
     """
-    n_terms, n_effects, _ = marginal.chart.sizes
-    posterior = marginal.posterior(torch.arange(len(best.x)), best.x)[2].diagonal(0, 2, 3)[:, :, :n_effects]
-    prior = marginal.chart.describe(best.x)[1].square()
-    suspect = ((posterior.amax(1) > 1.25 * prior + 1e-6).any(1) | ~best.converged).nonzero()[:, 0]
+    chart = marginal.chart
+    posterior = marginal.posterior(torch.arange(len(best.x)), best.x)[2].diagonal(0, 2, 3)[:, :, : len(chart.own)]
+    prior = chart.unpack(best.x)[1].square().sum(2)
+    suspect = (posterior.amax(1) > 1.25 * prior + 1e-6).any(1).nonzero()[:, 0]
     covariance = safe_inverse(best.information[suspect], 1.0)
-    ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, n_terms : n_terms + n_effects]
+    ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, chart.spreads]
     points = best.x[suspect, None, None] + torch.linspace(-2, 2, 8)[:, None] * ridges[:, :, None]
-    return suspect.repeat_interleave(8 * n_effects), points.flatten(0, 2)
+    return suspect.repeat_interleave(8 * len(chart.scales)), points.flatten(0, 2)
 
 
-def _restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -> None:
+def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -> None:
     """Climb from each start, and keep what beats its owner's maximum."""
     if not len(owners):
         return
@@ -82,24 +75,23 @@ def _restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) 
     found = _climb(rivals, starts)
 
     def merit(objective: Marginal, problems: Tensor, maximum: Maximum) -> list[tuple[bool, float]]:
-        value = objective(problems, maximum.x[problems])[0] + maximum.correction[problems]
+        value = objective(problems, maximum.x[problems])[0] + maximum.correction[problems].sum(1)
         return list(zip(maximum.converged[problems].tolist(), value.tolist(), strict=True))
 
     to_beat = dict(zip(owners.unique().tolist(), merit(marginal, owners.unique(), best), strict=True))
     for k, (converged, value) in enumerate(merit(rivals, torch.arange(len(owners)), found)):
         if (converged, value - 1e-4) > to_beat[owner := int(owners[k])]:
             to_beat[owner] = converged, value
-            marginal.sites[owner], marginal.rungs[owner] = rivals.sites[k], rivals.rungs[k]
+            marginal.adopt(owners[k], rivals, torch.tensor(k))
             for field in fields(best):
                 getattr(best, field.name)[owner] = getattr(found, field.name)[k]
 
 
 def _climb(marginal: Marginal, x: Tensor) -> Maximum:
-    n_problems, n = x.shape
-    zeros, no = x.new_zeros(n_problems), torch.zeros(n_problems, dtype=torch.bool)
-    best = Maximum(x.clone(), x.new_zeros(n_problems, n, n), zeros, x.new_zeros(n_problems, 2), no, no.clone())
+    best = Maximum.at(x, marginal, settled=False)
     inverse = torch.zeros_like(best.information)
-    live, rough = torch.arange(n_problems), ~no
+    live, rough = torch.arange(len(x)), ~best.converged
+    stale_gain = SHARED_STALE_GAIN if marginal.chart.shared else STALE_GAIN
     for round_number in range(MAX_ROUNDS):
         marginal.anchor(live, best.x[live])
         if len(fresh := live[rough[live]]):
@@ -114,7 +106,7 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
             rough[live] = True
 
         done = ~summit.value.isfinite()
-        if len(near := (~rough[live] & ~done).nonzero()[:, 0]):
+        if len(near := (~rough[live] & ~done & (summit.climbed < stale_gain)).nonzero()[:, 0]):
             done[near] = _finish(marginal, live[near], best, inverse)
         live = live[~done]
         if not len(live):
@@ -134,7 +126,7 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     widest = 1e-4 if marginal.integration == "laplace" else HESSIAN_STEP  # Laplace's surface has narrow spikes
     steps = (HESSIAN_STEP * safe_inverse(inverse[problems], 1e-12).diagonal(0, 1, 2).rsqrt()).clamp(1e-6, widest)
     curvature = information(marginal, problems, x, steps).nan_to_num(0, 0, 0)
-    curvature.diagonal(0, 1, 2)[:, sum(marginal.chart.sizes[:2]) :] += ANGLE_RIDGE
+    curvature.diagonal(0, 1, 2)[:, marginal.chart.angles] += ANGLE_RIDGE
     inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
     step = inverse[problems].bmm(gradient[:, :, None])[:, :, 0]
     sizes, directions = torch.linalg.eigh(curvature)
@@ -159,7 +151,8 @@ def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
         return marginal(problems, x)[1], best.accurate[problems]
     values, gradients = marginal.by_subject(problems.repeat(2), x.repeat(2, 1), torch.cat([rungs, rungs + 1]))
     (value, finer_value), (gradient, finer_gradient) = values.chunk(2), gradients.chunk(2)
-    value_error, gradient_error = finer_value - value, finer_gradient - gradient
+    weights = marginal.weights[problems, :, None]
+    value_error, gradient_error = finer_value - value, (finer_gradient - gradient) * weights
 
     def sizes(values: Tensor, gradients: Tensor) -> Tensor:
         return torch.stack([values.abs(), (gradients.bmm(inverse) * gradients).sum(2).sqrt()], 2)
@@ -173,6 +166,6 @@ def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     slack = (x.new_tensor(marginal.node_counts)[rungs].mean(1) / CHEAP_NODES).sqrt().clamp(1, MAX_SLACK)
     climb = (excess > slack)[:, None] & (blame * rungs.shape[1] > slack[:, None]) & (rungs + 1 < top)
     marginal.rungs[problems] = rungs + climb
-    best.correction[problems], best.error[problems] = value_error.sum(1), error
+    best.correction[problems], best.error[problems] = value_error, error
     best.accurate[problems] = excess <= MAX_SLACK
-    return finer_gradient.sum(1), ~climb.any(1)
+    return (finer_gradient * weights).sum(1) + marginal.extra(problems, x)[2], ~climb.any(1)

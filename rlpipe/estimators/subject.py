@@ -26,6 +26,7 @@ class Moments(NamedTuple):
     value: Tensor  # [subject]
     points: Tensor  # [subject, 1 + q, 1 + q]: of the point's outer product
     gradients: Tensor  # [subject, coefficient, 1 + q]: of the likelihood's gradient times the point
+    concentration: Tensor  # [subject]: of a node's weight
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ def integrate(
     weighted = gradient.mul_(weights[:, None]).nan_to_num_(0, 0, 0)
     size = len(rule.points)
     points = (weights @ rule.products.T).view(len(units), size, size)
-    return Moments(total.log_().add_(top)[:, 0], points, weighted @ rule.points.T)
+    return Moments(
+        total.log_().add_(top)[:, 0], points, weighted @ rule.points.T, torch.linalg.vecdot(weights, weights)
+    )
 
 
 def refit_site(placement: Placement, moments: Moments) -> tuple[Tensor, Tensor]:

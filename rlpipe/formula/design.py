@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,26 +16,35 @@ INTERCEPT = "Intercept"
 MAX_COLUMNS = 200
 MAX_INTERACTION_OPERATORS = 8  # each * can double the number of terms
 FUNCTIONS = ("abs", "C", "center", "exp", "factor", "I", "log", "log10", "log2", "poly", "scale", "sqrt")
+FACTOR_CALL = re.compile(r"\b(?:factor|C)\(\s*(`[^`]*`|\w+)\s*(?:,[^)]*)?\)")
 SYNTAX = (ast.Name, ast.Load, ast.Constant, ast.Call, ast.keyword, ast.Compare, ast.cmpop, ast.BinOp)
 ARITHMETIC = (ast.UnaryOp, ast.USub, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow)
 
 
-def design_matrix(terms: str, column: Callable[[str], pl.Series], n_rows: int) -> dict[str, NDArray[np.float64]]:
-    """The columns by name. `column` gives a variable's values, none of them blank."""
+@dataclass(frozen=True)
+class Design:
+    columns: dict[str, NDArray[np.float64]]
+    variables: dict[str, pl.Series]
+    """The data that the columns were made from."""
+    factors: frozenset[str]
+    """The variables that are categories, or have two values only."""
+    at: Callable[[pl.DataFrame], dict[str, NDArray[np.float64]]]
+    """The same columns for new values of the variables, among which every level of each factor must be."""
+
+
+def design_matrix(terms: str, column: Callable[[str], pl.Series], n_rows: int) -> Design:
+    """`column` gives a variable's values, none of them blank."""
     if terms == "1":
-        return {INTERCEPT: np.ones(n_rows)}
+        return Design({INTERCEPT: np.ones(n_rows)}, {}, frozenset(), lambda new: {INTERCEPT: np.ones(new.height)})
     import formulaic  # slow to import, and most formulas do not need it
-    import pandas as pd
 
     if terms.count("*") - 2 * terms.count("**") > MAX_INTERACTION_OPERATORS or re.search(r"(\*\*|\^)\s*\d\d", terms):
         raise InputError(f"'{terms}' expands to too many terms. List the interactions that matter, as a:b.")
     try:
         formula = formulaic.SimpleFormula(formulaic.Formula(terms))
         names = {name for term in formula for factor in term.factors for name in _variables(factor)}
-        data = pd.DataFrame({name: _to_pandas(column(name)) for name in sorted(names)}, index=range(n_rows))
-        functions = {"abs": np.abs, "sqrt": np.sqrt, "factor": _factor, "C": _factor}
-        with np.errstate(all="ignore"):
-            matrix = formula.get_model_matrix(data, context=functions, output="numpy", na_action="ignore")
+        variables = {name: column(name) for name in sorted(names)}
+        matrix = _evaluate(formula, variables, n_rows)
     except (formulaic.errors.FormulaicError, SyntaxError, TypeError, ValueError) as error:
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
@@ -42,11 +52,28 @@ def design_matrix(terms: str, column: Callable[[str], pl.Series], n_rows: int) -
         raise InputError(f"cannot use '{terms}': {reason} Write terms such as x, log(x) or a * b.") from None
     if matrix.shape[1] > MAX_COLUMNS:
         raise InputError(f"'{terms}' has {matrix.shape[1]} columns, and the limit is {MAX_COLUMNS}. Drop terms.")
-    columns = dict(zip(map(_tidy, matrix.model_spec.column_names), np.array(matrix, float).T, strict=True))
-    for name, values in columns.items():
+    for name, values in (columns := _named(matrix)).items():
         if n_bad := int((~np.isfinite(values)).sum()):
             raise InputError(f"{name} is infinite or undefined on {n_bad} rows. Shift or recode the variable.")
-    return columns
+    factors = {name.strip("`") for name in FACTOR_CALL.findall(terms)}
+    factors |= {name for name, values in variables.items() if not values.dtype.is_numeric() or values.n_unique() <= 2}
+    spec = matrix.model_spec
+    return Design(
+        columns, variables, frozenset(factors), lambda new: _named(_evaluate(spec, new.to_dict(), new.height))
+    )
+
+
+def _evaluate(formula: Any, variables: Mapping[str, pl.Series], n_rows: int) -> Any:
+    import pandas as pd
+
+    data = pd.DataFrame({name: _to_pandas(values) for name, values in variables.items()}, index=range(n_rows))
+    functions = {"abs": np.abs, "sqrt": np.sqrt, "factor": _factor, "C": _factor}
+    with np.errstate(all="ignore"):
+        return formula.get_model_matrix(data, context=functions, output="numpy", na_action="ignore")
+
+
+def _named(matrix: Any) -> dict[str, NDArray[np.float64]]:
+    return dict(zip(map(_tidy, matrix.model_spec.column_names), np.array(matrix, float).T, strict=True))
 
 
 def _variables(factor: Any) -> list[str]:
@@ -116,4 +143,4 @@ def _label(level: object) -> str:
 
 def _tidy(name: str) -> str:
     """factor(dose, ref='low')[T.high] becomes dose[high]."""
-    return re.sub(r"\b(?:factor|C)\((`[^`]*`|\w+)(?:,[^)]*)?\)", r"\1", name).replace("[T.", "[").replace("`", "")
+    return FACTOR_CALL.sub(r"\1", name).replace("[T.", "[").replace("`", "")

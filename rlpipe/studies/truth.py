@@ -15,7 +15,7 @@ from rlpipe.draws import uniform
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import Quantity, correlation_of
 from rlpipe.formula import INTERCEPT, RandomTerm, parse_formula
-from rlpipe.model import Free, Model, Spec
+from rlpipe.model import Free, Model, Spec, Term
 from rlpipe.model.spec import check_inside, check_parameter
 
 
@@ -33,15 +33,15 @@ class Truth:
         """Coefficients [replicate, subject, coefficient]."""
         predictors = self.model.predictors
         fixed = predictors.loadings.new_tensor([self.values[Quantity(*t, "fixed")] for t in predictors.terms])
-        coefficients = (predictors.loadings @ fixed).repeat(len(replicates), 1, 1)
-        keys = np.asarray(replicates)[:, None], np.arange(coefficients.shape[1])
-        for effect, loading in zip(predictors.effects, self.factor().T, strict=True):
-            normal = torch.special.ndtri(torch.from_numpy(uniform(seed, f"effect {effect}", *keys)))
-            coefficients[:, :, : len(loading)] += normal[:, :, None] * loading
-        return coefficients
+
+        def normal(term: Term, count: int) -> Tensor:
+            draws = uniform(seed, f"effect {term}", np.asarray(replicates)[:, None], np.arange(count))
+            return torch.special.ndtri(torch.from_numpy(draws))
+
+        return predictors.draw(fixed, self.factor(), normal)
 
     def factor(self) -> Tensor:
-        effects = self.model.predictors.effects
+        effects = self.model.predictors.components
         correlation = torch.eye(len(effects), dtype=torch.float64)
         for i, j in combinations(range(len(effects)), 2):
             correlation[i, j] = correlation[j, i] = self.values.get(correlation_of(effects[i], effects[j]), 0)
@@ -83,13 +83,12 @@ def make_truth(model: Model, config: ModelConfig, fitted: Mapping[Quantity, floa
             if given and term in effects:
                 values[quantity] = effects[term]
 
-    for name, term in predictors.effects:
+    for (name, term), size in zip(predictors.components, predictors.sizes, strict=True):
         quantity, given = Quantity(name, term, "sd"), config.truth.get(name)
-        column = predictors.columns.get(term, np.ones(1))
-        values[quantity] = fitted.get(quantity, model.typical_sd(name) / math.sqrt((column**2).mean()))
-        if given and given.sd is not None and (term == INTERCEPT or (name, INTERCEPT) not in predictors.effects):
+        values[quantity] = fitted.get(quantity, model.typical_sd(name) / size)
+        if given and given.sd is not None and (term == INTERCEPT or (name, INTERCEPT) not in predictors.components):
             values[quantity] = given.sd
-    varying = [effect for effect in predictors.effects if values[Quantity(*effect, "sd")] > 0]
+    varying = [effect for effect in predictors.components if values[Quantity(*effect, "sd")] > 0]
     values |= {(pair := correlation_of(*effects)): fitted.get(pair, 0.0) for effects in combinations(varying, 2)}
     for index, (*names, correlation) in enumerate(config.truth_cor):
         for name in names:

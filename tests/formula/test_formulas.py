@@ -18,7 +18,7 @@ FRAME = pl.DataFrame(
 
 
 def design(terms):
-    return {name: values.tolist() for name, values in design_matrix(terms, FRAME.get_column, 4).items()}
+    return {name: values.tolist() for name, values in design_matrix(terms, FRAME.get_column, 4).columns.items()}
 
 
 def test_subject_effects_are_split_from_the_fixed_part():

@@ -1,0 +1,43 @@
+"""Parametric bootstrap intervals: simulate from the fit, fit again, and take percentiles."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlpipe.draws import uniform
+from rlpipe.estimators.marginal import Marginal
+from rlpipe.estimators.search import search
+from rlpipe.model import Model, Term
+
+SUBJECTS_AT_ONCE = 2000
+MIN_CONVERGED = 0.9
+
+
+def bootstrap_ends(model: Model, marginal: Marginal, x: Tensor, n_boot: int, seed: int) -> Tensor:
+    """[problem, quantity, end]; NaN if too many of the refits failed."""
+    at_once = max(1, SUBJECTS_AT_ONCE // len(model.subjects))
+    chunks = [range(first, min(first + at_once, n_boot)) for first in range(0, n_boot, at_once)]
+    ends = []
+    for point in x:
+        refits = torch.cat([_refit(model, marginal, point, chunk, seed) for chunk in chunks])
+        if len(refits) < MIN_CONVERGED * n_boot:
+            refits = refits.new_full((1, refits.shape[1]), torch.nan)
+        ends.append(np.quantile(refits.numpy(), [0.025, 0.975], 0, method="weibull").T)
+    return torch.from_numpy(np.stack(ends))
+
+
+def _refit(model: Model, marginal: Marginal, point: Tensor, replicates: range, seed: int) -> Tensor:
+    """The quantities of those that converge."""
+    chart = marginal.chart
+
+    def normal(term: Term, count: int) -> Tensor:
+        draws = uniform(seed, f"bootstrap {term}", np.asarray(replicates)[:, None], np.arange(count))
+        return torch.special.ndtri(torch.from_numpy(draws))
+
+    coefficients = model.predictors.draw(chart.unpack(point)[0][: chart.sizes[0]], chart.factor(point), normal)
+    likelihood = model.likelihood(model.simulate(coefficients, [-1 - k for k in replicates], seed))
+    start = point.repeat(len(replicates), 1)
+    start[:, chart.spreads] = start[:, chart.spreads].abs().clamp(min=0.25).copysign(start[:, chart.spreads])
+    start[:, chart.angles.stop :] = 0
+    best = search(Marginal.of(likelihood, marginal.loadings, chart, marginal.integration, marginal.prior), start)
+    return chart.quantities(best.x[best.converged])

@@ -1,0 +1,88 @@
+"""Say of each hierarchical fit whether it can be trusted, and if not, what is wrong with it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rlpipe.estimators.chart import Chart
+from rlpipe.estimators.optimise import safe_inverse
+from rlpipe.estimators.search import Maximum
+from rlpipe.formula import INTERCEPT
+from rlpipe.model import Model
+
+FLAT_SE = 5.0  # in the chart's coordinates, where that spans the whole of a rate's range
+NEAR_BOUND = 1e-4  # of a parameter's range
+COLLINEAR = 1000  # the factor by which the other terms' columns inflate a term's variance
+
+
+def is_curved(chart: Chart, information: Tensor) -> Tensor:
+    """Whether each Hessian is one that standard errors may be taken from."""
+    variances = safe_inverse(information, 1e-12).diagonal(0, 1, 2)[:, : chart.sizes[0]]
+    return (torch.linalg.eigvalsh(information) > 1e-6).all(1) & (variances < FLAT_SE**2).all(1)
+
+
+def diagnose(model: Model, chart: Chart, best: Maximum) -> list[tuple[str, str | None]]:
+    """Each problem's status, and a sentence that names the quantities concerned."""
+    bounds, curved, collinear = (
+        _at_bounds(model, chart.unpack(best.x)[0]),
+        is_curved(chart, best.information),
+        _collinear(model),
+    )
+    found: list[tuple[str, str | None]] = []
+    for k, (converged, accurate, sound) in enumerate(
+        zip(best.converged.tolist(), best.accurate.tolist(), curved.tolist(), strict=True)
+    ):
+        if reached := [text for text, where in bounds.items() if where[k]]:
+            found.append(("at_bound", f"{_listed(reached)}."))
+        elif not converged:
+            found.append(("not_converged", None))
+        elif not sound:
+            found.append(("flat", _flat_direction(model, chart, best.information[k])))
+        elif collinear:
+            found.append(("collinear", collinear))
+        else:
+            found.append(("converged" if accurate else "imprecise", None))
+    return found
+
+
+def _at_bounds(model: Model, terms: Tensor) -> dict[str, list[bool]]:
+    """Whether the population's value, for some subjects' covariates, has all but reached each bound."""
+    predictors, reached = model.predictors, {}
+    typical = torch.einsum("spc,sct,nt->pns", predictors.averages, predictors.all_loadings, terms)
+    for values, (name, form) in zip(typical, model.spec.free.items(), strict=True):
+        link, natural = form.link, form.link.to_natural(values)
+        margin = NEAR_BOUND * (link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name)))
+        for bound in filter(math.isfinite, (link.lower, link.upper)):
+            reached[f"{name} has run to {bound:g}"] = ((natural - bound).abs() < margin).any(1).tolist()
+    return reached
+
+
+def _flat_direction(model: Model, chart: Chart, information: Tensor) -> str:
+    predictors = model.predictors
+    names = [name for name, _ in predictors.terms] + [f"the spread of {name}" for name, _ in predictors.components]
+    names += [
+        f"the correlation of {predictors.components[i][0]} and {predictors.components[j][0]}" for i, j in chart.pairs
+    ]
+    weights = safe_inverse(information[None], 1e-12)[0].diagonal()[: len(names)].sqrt()
+    involved = list(
+        dict.fromkeys(name for name, weight in zip(names, weights, strict=True) if weight > 0.15 * weights.max())
+    )
+    return f"{_listed(involved)} {'trade off against each other' if len(involved) > 1 else 'hardly changes the fit'}."
+
+
+def _collinear(model: Model) -> str | None:
+    inflated = []
+    for parameter, design in model.predictors.designs.items():
+        # Products and powers are near their own factors by construction, which harms nothing.
+        plain = {name: x for name, x in design.columns.items() if name in design.variables and name != INTERCEPT}
+        if len(plain) > 1 and INTERCEPT in design.columns:
+            inflation = torch.linalg.inv(torch.stack([torch.tensor(x) for x in plain.values()]).corrcoef()).diagonal()
+            inflated += [
+                f"{name} (on {parameter})" for name, size in zip(plain, inflation, strict=True) if size > COLLINEAR
+            ]
+    return f"{_listed(inflated)} are nearly collinear." if inflated else None
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,81 @@
+"""Effects that subjects share, integrated out by Laplace's approximation around the subjects' exact integrals.
+
+The search climbs in these effects along with everything else. What that leaves out is their prior and a log
+determinant. The curvature in the determinant is measured at an anchor, along with how the determinant changes with
+it, so the objective has the approximation's own value and gradient there.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+from rlpipe.estimators.chart import Chart
+
+Natural = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
+"""From problems, terms and factors to the subjects' log integral and its gradient in the last two."""
+
+STEP = 0.3  # in standard deviations of the effects
+
+
+@dataclass(frozen=True)
+class Determinant:
+    """Each field has one row for each problem."""
+
+    curvature: Tensor
+    by_terms: Tensor
+    by_factor: Tensor
+    offset: Tensor
+
+    @classmethod
+    def empty(cls, chart: Chart, n_problems: int) -> "Determinant":
+        m, q = len(chart.shared), len(chart.own)
+        shapes = (m, m), (chart.sizes[0] + m,), (q, q), ()
+        return cls(*(torch.zeros(n_problems, *shape, dtype=torch.float64) for shape in shapes))
+
+    def __getitem__(self, problems: Tensor) -> "Determinant":
+        return Determinant(*(getattr(self, field.name)[problems] for field in fields(self)))
+
+    def __setitem__(self, problems: Tensor, other: "Determinant") -> None:
+        for field in fields(self):
+            getattr(self, field.name)[problems] = getattr(other, field.name)
+
+    def __call__(self, chart: Chart, x: Tensor) -> tuple[Tensor, Tensor]:
+        """What the approximation adds to the subjects' log integral, and the gradient of that."""
+        (terms, own), shared, u = chart.unpack(x), chart.shared.expand(chart.factor(x)), x[:, chart.angles.stop :]
+        root = _root(shared, self.curvature)
+        tilt = self.offset + (self.by_terms * terms).sum(1) + (self.by_factor * own).sum((1, 2))
+        by_shared = -torch.cholesky_solve(shared.mT @ self.curvature, root).mT
+        gradient = chart.pull_back(x, self.by_terms, self.by_factor, by_shared)
+        gradient[:, chart.angles.stop :] -= u
+        return tilt - root.diagonal(0, 1, 2).log().sum(1) - u.square().sum(1) / 2, gradient
+
+    @classmethod
+    def measure(cls, subjects: Natural, chart: Chart, problems: Tensor, x: Tensor) -> "Determinant":
+        (terms, own), shared = chart.unpack(x), chart.shared.expand(chart.factor(x))
+        n_fixed, m = chart.sizes[0], len(chart.shared)
+
+        def gradients(moves: Tensor) -> tuple[Tensor, Tensor]:
+            count = moves.shape[1]
+            moved = (terms[:, None] + torch.nn.functional.pad(moves, (n_fixed, 0))).flatten(0, 1)
+            _, *found = subjects(problems.repeat_interleave(count), moved, own.repeat_interleave(count, 0))
+            return found[0].unflatten(0, (-1, count)), found[1].unflatten(0, (-1, count))
+
+        steps = 1e-3 * chart.scales[list(chart.shared.components)]
+        by_terms, by_factor = gradients(torch.cat([0 * steps[None], steps.diag()]).expand(len(x), -1, -1))
+        slopes = (by_terms[:, :1, n_fixed:] - by_terms[:, 1:, n_fixed:]).nan_to_num(0, 0, 0) / steps[:, None]
+        sizes, directions = torch.linalg.eigh(slopes + slopes.mT)
+        curvature = (directions * sizes.clamp(min=0)[:, None] / 2) @ directions.mT
+
+        # The determinant's change with the curvature is a sum of third derivatives along the posterior's axes.
+        axes = STEP * torch.linalg.solve_triangular(_root(shared, curvature), shared.mT, upper=False)
+        bends = [
+            (around.sum(1) - 2 * m * here[:, 0]).nan_to_num(0, 0, 0) / (2 * STEP**2)
+            for around, here in zip(gradients(torch.cat([axes, -axes], 1)), (by_terms, by_factor), strict=True)
+        ]
+        return cls(curvature, bends[0], bends[1], -(bends[0] * terms).sum(1) - (bends[1] * own).sum((1, 2)))
+
+
+def _root(shared: Tensor, curvature: Tensor) -> Tensor:
+    return torch.linalg.cholesky_ex(torch.eye(shared.shape[1], dtype=torch.float64) + shared.mT @ curvature @ shared)[0]
