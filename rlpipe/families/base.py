@@ -60,14 +60,19 @@ class Family:
     """Natural-scale starting values that the data decide, where a typical value might be impossible."""
     task: str = "bandit2arm"
     citation: str = ""
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """For each package that has the model, its name there and the map between the parameters."""
+    alias: tuple[str, str] | None = None
+    """A name and a first line of its own, for a family that borrows another's function."""
 
     @property
     def name(self) -> str:
-        return self.step.__name__
+        return self.alias[0] if self.alias else self.step.__name__
 
     @property
     def description(self) -> str:
-        return inspect.getdoc(self.step) or ""
+        brief, *equations = (inspect.getdoc(self.step) or "").partition("\n")
+        return "".join([self.alias[1] if self.alias else brief, *equations])
 
     @property
     def needs(self) -> Needs:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 Uniform = Callable[[], Tensor]
+TINY = 1e-300  # keeps a logarithm or a root, and its derivative, finite at zero
 
 
 class Rule:
@@ -44,6 +45,28 @@ class Softmax(Rule):
 
     def probabilities(self) -> Tensor:
         return self.utilities.softmax(0)
+
+
+@dataclass
+class Lapsing(Rule):
+    """A softmax, except that a share `lapse` of choices are made at random."""
+
+    utilities: Tensor
+    lapse: Tensor
+
+    def log_prob(self, chosen: Tensor, /) -> Tensor:
+        if len(self.utilities) == 2:
+            intended = ((self.utilities[1] - self.utilities[0]) * (chosen[1] - chosen[0])).sigmoid()
+        else:
+            weights = (self.utilities - self.utilities.detach().amax()).exp()
+            intended = weights @ chosen * weights.sum().reciprocal()
+        return self._mixed(intended).log()
+
+    def probabilities(self) -> Tensor:
+        return self._mixed(self.utilities.softmax(0))
+
+    def _mixed(self, intended: Tensor) -> Tensor:
+        return (1 - self.lapse) * intended + (self.lapse / len(self.utilities) + TINY)
 
 
 @dataclass

@@ -115,6 +115,11 @@ def _describe(model: Model, config: Config, name: str) -> dict[str, Any]:
     family, trials, coded = model.spec.family, model.trials, model.trials.coded
     missed = coded.group_by("subject", maintain_order=True).agg(pl.col("missed").sum()).filter(pl.col("missed") > 0)
     scored = coded.filter("scored")
+    reasons = {
+        parameter: {"why_fixed": entry.why_fixed}
+        for parameter, entry in family.parameters.items()
+        if entry.why_fixed and parameter not in config.models[name].parameters
+    }
     return {
         "family": family.name,
         "description": family.description,
@@ -126,7 +131,7 @@ def _describe(model: Model, config: Config, name: str) -> dict[str, Any]:
             | (
                 {"formula": form.formula.text, "link": str(form.link)}
                 if isinstance(form, Free)
-                else {"tied_to" if isinstance(form, str) else "fixed_at": form}
+                else {"tied_to" if isinstance(form, str) else "fixed_at": form} | reasons.get(parameter, {})
             )
             for parameter, form in model.spec.parameters.items()
         },

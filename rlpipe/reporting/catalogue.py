@@ -3,10 +3,27 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rlpipe.families import FAMILIES, Family, find_family
+from rlpipe.data import Layout
+from rlpipe.families import FAMILIES, Family, Parameter, find_family
 from rlpipe.reporting.blocks import Block, Facts, Grid, Heading, Note, Verbatim
 from rlpipe.reporting.console import show
 from rlpipe.reporting.wording import listing, settings
+
+SCALING = {1: " S", -1: " / S"}
+LEGEND = (
+    "c is the option chosen and r its payoff. Typical values are on the natural scale, where S is the median size of "
+    "the payoffs that are not 0; spreads are on the link scale. A parameter with a default is estimated once the "
+    "config gives it a formula."
+)
+OPENING = f"""# Families
+
+The built-in models. `rlpipe families [NAME]` prints the same facts, and [tasks](tasks.md) describes their tasks.
+
+{LEGEND}
+
+A map such as `tau = beta` has our name on the left. Where hBayesDM caps an inverse temperature, a sensitivity or a loss
+aversion, it is unbounded here; `bounds` restores the cap. A layout makes that package's changes to the outcomes, such
+as taking their sign. Without one, they are used as they are."""
 
 
 def show_catalogue(name: str | None) -> None:
@@ -14,31 +31,39 @@ def show_catalogue(name: str | None) -> None:
     if name is None:
         show([_overview(), Note("For one in full: rlpipe families NAME", "aside")])
     else:
-        show(_entry(find_family(name)))
+        show([*_entry(find_family(name)), Note(LEGEND, "aside")])
 
 
 def catalogue_markdown() -> str:
     """The same facts as a docs page."""
     blocks = [_overview(), *(block for family in FAMILIES.values() for block in _entry(family))]
-    opening = "# Families\n\nThe built-in models. `rlpipe families [NAME]` prints the same facts."
-    return "\n\n".join([opening, *map(_markdown, blocks)]) + "\n"
+    return "\n\n".join([OPENING, *map(_markdown, blocks)]) + "\n"
 
 
 def _overview() -> Grid:
     rows = [
-        (name, ", ".join(found.parameters), found.description.partition("\n")[0]) for name, found in FAMILIES.items()
+        (name, ", ".join(key for key, p in found.parameters.items() if p.default is None), _brief(found))
+        for name, found in FAMILIES.items()
     ]
-    return Grid(("Family", "Parameters", "Description"), rows, n_labels=3)
+    return Grid(("Family", "Estimated by default", "Description"), rows, n_labels=3)
+
+
+def _brief(family: Family) -> str:
+    return family.description.partition("\n")[0]
 
 
 def _entry(family: Family) -> Iterator[Block]:
-    brief, _, equations = family.description.partition("\n")
-    yield from (Heading(family.name), Note(brief))
-    if equations:
+    yield from (Heading(family.name), Note(_brief(family)))
+    if equations := family.description.partition("\n")[2]:
         yield Verbatim(equations.strip())
-    rows = [(name, p.meaning, str(p.link), f"{p.typical:g}", f"{p.sd:g}") for name, p in family.parameters.items()]
-    yield Grid(("Parameter", "Meaning", "Link", "Typical", "Spread"), rows, n_labels=3)
-    yield Note("Typical values are on the natural scale, for payoffs of size 1; spreads on the link scale.", "aside")
+    rows = [
+        (name, p.meaning, str(p.link), _default(p), f"{p.typical:g}{SCALING.get(p.payoff_power, '')}", f"{p.sd:g}")
+        for name, p in family.parameters.items()
+    ]
+    yield Grid(("Parameter", "Meaning", "Link", "Default", "Typical", "Spread"), rows, n_labels=4)
+    for name, p in family.parameters.items():
+        if p.why_fixed:
+            yield Note(f"{name} is not estimated by default: {p.why_fixed}.", "aside")
     if options := family.options.model_json_schema()["properties"]:
         described = [
             (name, _values(o), str(o.get("default", "")), o.get("description", "")) for name, o in options.items()
@@ -47,8 +72,22 @@ def _entry(family: Family) -> Iterator[Block]:
 
     responses = [f"{role} ({n or 'any number of'} options)" for role, n in family.responses.items()]
     facts = {"Roles": listing(["subject", *responses, *family.measures, *family.outcomes])}
-    facts |= {f"Layout {name}": settings(layout.columns) for name, layout in family.layouts.items()}
+    facts |= {f"Layout {name}": _layout(layout) for name, layout in family.layouts.items()}
+    facts |= {f"In {package}": counterpart for package, counterpart in family.elsewhere.items()}
     yield Facts(facts | {"Task": family.task} | ({"Citation": family.citation} if family.citation else {}))
+
+
+def _default(parameter: Parameter) -> str:
+    if parameter.default is None:
+        return "estimated"
+    held = parameter.default if isinstance(parameter.default, str) else f"{parameter.default:g}"
+    return f"= {held}" + (f" without {parameter.when}" if parameter.when else "")
+
+
+def _layout(layout: Layout) -> str:
+    columns = {role: names if isinstance(names, str) else " & ".join(names) for role, names in layout.columns.items()}
+    labels = [f"{role} is coded {', '.join(map(str, codes))}" for role, codes in layout.labels.items()]
+    return "; ".join([settings(columns), *labels, *(f"`{name} = {text}`" for name, text in layout.derive.items())])
 
 
 def _values(schema: dict[str, Any]) -> str:

@@ -48,7 +48,12 @@ def _data_facts(about: Row) -> dict[str, str]:
 def model_summary(about: Row) -> list[Block]:
     facts = {"Family": about["family"]} | ({"Options": settings(about["options"])} if about["options"] else {})
     rows = [(name, form["meaning"], form.get("link", ""), formula(form)) for name, form in about["parameters"].items()]
-    return [Facts(facts), Grid(("Parameter", "Meaning", "Link", "Formula"), rows, n_labels=4)]
+    defaults = [
+        Note(f"{name} is {formula(form)} by default: {form['why_fixed']}. To estimate it, give it a formula.", "aside")
+        for name, form in about["parameters"].items()
+        if "why_fixed" in form
+    ]
+    return [Facts(facts), Grid(("Parameter", "Meaning", "Link", "Formula"), rows, n_labels=4), *defaults]
 
 
 def formula(form: Row) -> str:

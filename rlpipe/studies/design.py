@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 import polars as pl
@@ -11,10 +12,12 @@ from rlpipe.config import Data, validated
 from rlpipe.data import Needs, Table, Trials
 from rlpipe.draws import uniform
 from rlpipe.errors import InputError, suggest, under
+from rlpipe.families.checks import usual_size
 from rlpipe.model import Coded
 from rlpipe.tasks import TASKS, Grid, Task
 
 MAX_TRIALS = 50_000_000
+SAME_SCALE = 3  # the factor by which a task's payoffs may differ in size from the data's
 
 
 def make_task(config: settings.Task, observed: Trials | None = None) -> Task:
@@ -32,7 +35,34 @@ def make_task(config: settings.Task, observed: Trials | None = None) -> Task:
             )
         options["payoffs"] = amounts
     with under("task"):
-        return validated(kind, options)
+        task = validated(kind, options)
+        if observed:
+            _check_beside(task, observed, trust_size=bool(config.options))
+    return task
+
+
+def _check_beside(task: Task, observed: Trials, *, trust_size: bool) -> None:
+    schedule, scored = draw_schedule(task, observed, [0], 0), observed.coded["scored"]
+    for role in sorted({"reward", "gain", "loss"} & observed.columns.keys()):
+        offered = [payoff[0] for name, payoff in schedule.items() if name.startswith(f"{role}_")]
+        # In a task of two stages, the later responses pick the payoff.
+        later = [len(labels) for name, labels in observed.labels.items() if name != "choice"]
+        _check_options(task, role, len(offered), prod(later or [len(observed.labels["choice"])]))
+        paid = usual_size(pl.Series(np.concatenate(offered)).drop_nans())
+        real = usual_size(observed.coded[role].filter(scored))
+        if not trust_size and real and paid and not 1 / SAME_SCALE <= paid / real <= SAME_SCALE:
+            raise InputError(
+                f"this task's payoffs are about {paid:.3g} in size, but those in the data about {real:.3g}. Put it "
+                f"on their scale with its options: {', '.join(type(task).model_fields)}."
+            )
+
+
+def _check_options(task: Task, role: str, n_offered: int, n_needed: int) -> None:
+    if not n_offered:
+        raise InputError(f"the {task.name} task has no `{role}`, which the model needs. Name another.", ("name",))
+    if n_offered != n_needed:
+        message = f"the {task.name} task pays {n_offered} options, but the model has {n_needed}. Name another."
+        raise InputError(message, ("name",))
 
 
 def task_table(
@@ -61,7 +91,13 @@ def task_table(
         **{role: role for role in (*needs.responses, *needs.measures)},
     }
     columns |= {role: np.ones_like(unit) for role in (*needs.responses, *needs.measures)}
-    for role, payoffs in task.schedule(grid).items():
+    schedule = task.schedule(grid)
+    n_paid = max(map(len, schedule.values()))
+    if needs.responses["choice"] is None:  # the number of options is then read from the choices
+        columns["choice"] = np.arange(len(unit)) % n_paid + 1
+    for role in needs.outcomes or schedule:
+        payoffs = schedule.get(role, [])
+        _check_options(task, role, len(payoffs), prod(needs.responses[name] or n_paid for name in needs.paid_by))
         roles[role] = [f"{'pay' if role == 'reward' else role}{k + 1}" for k in range(len(payoffs))]
         columns |= {name: payoff[0] for name, payoff in zip(roles[role], payoffs, strict=True)}
     frame = pl.DataFrame(columns | covariates)

@@ -1,15 +1,12 @@
 """Bandits whose arms pay one of two amounts."""
 
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
-from pydantic import Field
 
-from rlpipe.config import Number
-from rlpipe.tasks.base import Array, Grid, Task
-
-Probability = Annotated[Number, Field(ge=0, le=1)]
+from rlpipe.config import Count, Number
+from rlpipe.tasks.base import Array, Grid, Probability, Task
 
 
 class Bandit2Arm(Task):
@@ -36,11 +33,29 @@ class Reversal(Bandit2Arm):
     name: ClassVar[str] = "reversal"
 
     def probabilities(self, grid: Grid) -> list[Array]:
-        return [np.where(_after(grid), late, early) for early, late in zip(self.p, self.p[::-1], strict=True)]
+        return _swapped(self.p, _after(grid))
 
     def covariates(self, grid: Grid) -> list[pl.Series]:
         levels = ["before", "after"]
         return [pl.Series("after_reversal", levels, pl.Enum(levels)).gather(_after(grid).astype(int))]
+
+
+class SerialReversal(Bandit2Arm):
+    """Wins and losses of one point, with the probabilities swapped again and again."""
+
+    name: ClassVar[str] = "prl"
+    n_trials: ClassVar[int] = 160
+    p: tuple[Probability, Probability] = (0.8, 0.2)
+    payoffs: tuple[Number, Number] = (-1, 1)
+    every: Count = 20
+    """The number of trials between reversals."""
+
+    def probabilities(self, grid: Grid) -> list[Array]:
+        return _swapped(self.p, grid.position // self.every % 2 == 1)
+
+
+def _swapped(p: tuple[float, float], where: np.ndarray) -> list[Array]:
+    return [np.where(where, other, own) for own, other in (p, p[::-1])]
 
 
 def _after(grid: Grid) -> np.ndarray:

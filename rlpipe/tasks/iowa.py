@@ -1,0 +1,27 @@
+"""The Iowa gambling task."""
+
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from rlpipe.config import Number
+from rlpipe.tasks.base import Array, Grid, Task
+
+GAINS, LOSSES, CHANCES_OF_LOSS = (1, 1, 0.5, 0.5), (2.5, 12.5, 0.5, 2.5), (0.5, 0.1, 0.5, 0.1)
+
+
+class Iowa(Task):
+    """Two decks that pay more and lose in the long run, and two that pay less and win. Cards are independent."""
+
+    name: ClassVar[str] = "igt"
+    unit: Annotated[Number, Field(gt=0)] = 100
+    """What a card from the first two decks gains."""
+
+    def schedule(self, grid: Grid) -> dict[str, list[Array]]:
+        losses = [
+            np.where(grid.uniform(f"deck {k}") < chance, -self.unit * loss, 0.0)
+            for k, (loss, chance) in enumerate(zip(LOSSES, CHANCES_OF_LOSS, strict=True))
+        ]
+        gains = [np.full_like(losses[0], self.unit * gain) for gain in GAINS]
+        return {"gain": gains, "loss": losses, "reward": list(map(np.add, gains, losses))}

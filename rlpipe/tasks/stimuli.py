@@ -1,0 +1,78 @@
+"""Tasks whose payoffs depend on what is shown."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
+
+import numpy as np
+import polars as pl
+from pydantic import Field, field_validator
+
+from rlpipe.config import Count, Number
+from rlpipe.errors import InputError
+from rlpipe.tasks.base import Array, Grid, Probability, Task
+
+VALENCES, ACTIONS = ("win", "avoid"), ("go", "nogo")
+
+
+class GoNoGo(Task):
+    """Go to win, no-go to win, go to avoid a loss and no-go to avoid one. Option 1 is no-go and option 2 is go."""
+
+    name: ClassVar[str] = "gonogo"
+    n_trials: ClassVar[int] = 240
+    n_stimuli: Count = 4
+    """They take the four conditions in turn."""
+    p: Probability = 0.8
+    """The chance that the correct action gets the better outcome, and that the other gets the worse."""
+    amount: Annotated[Number, Field(gt=0)] = 1
+
+    def covariates(self, grid: Grid) -> list[pl.Series]:
+        cue = grid.shuffled(self.n_stimuli, "cue")
+        valence, correct = pl.Series("valence", VALENCES), pl.Series("correct", ACTIONS)
+        return [pl.Series("cue", cue + 1), valence.gather(cue // 2 % 2), correct.gather(cue % 2)]
+
+    def schedule(self, grid: Grid) -> dict[str, list[Array]]:
+        (valence,), (correct,) = grid.columns("valence"), grid.columns("correct")
+        worse = _looked_up(valence, dict(zip(VALENCES, (0, -1), strict=True)))
+        go = _looked_up(correct, dict(zip(ACTIONS, (self.p, 1 - self.p), strict=True)))
+        better = grid.uniform("no-go") < 1 - go, grid.uniform("go") < go
+        return {"reward": [self.amount * (worse + gained) for gained in better]}
+
+
+class Selection(Task):
+    """Fixed pairs of stimuli, interleaved, and shown on either side."""
+
+    name: ClassVar[str] = "pst"
+    n_trials: ClassVar[int] = 240
+    p: dict[str, Probability] = Field(default={"1": 0.8, "2": 0.2, "3": 0.7, "4": 0.3, "5": 0.6, "6": 0.4})
+    """Each stimulus's chance of a win, pair by pair."""
+    payoffs: tuple[Number, Number] = (0, 1)
+
+    @field_validator("p")
+    @classmethod
+    def _in_pairs(cls, p: dict[str, float]) -> dict[str, float]:
+        if not p or len(p) % 2:
+            raise ValueError("stimuli come in pairs. List an even number, as in {A: 0.8, B: 0.2}.")
+        return p
+
+    def roles(self) -> dict[str, str | list[str]]:
+        return {"shown": ["left", "right"]}
+
+    def covariates(self, grid: Grid) -> list[pl.Series]:
+        left = grid.shuffled(len(self.p), "pair")
+        return [pl.Series(name, list(self.p)).gather(index) for name, index in (("left", left), ("right", left ^ 1))]
+
+    def schedule(self, grid: Grid) -> dict[str, list[Array]]:
+        wins = (grid.uniform(f"slot {k}") < _looked_up(shown, self.p) for k, shown in enumerate(grid.columns("shown")))
+        return {"reward": [np.where(won, *map(float, self.payoffs[::-1])) for won in wins]}
+
+
+def _looked_up(column: pl.Series, meanings: Mapping[str, float]) -> Array:
+    """A blank, which only an unscored trial may hold, gives NaN."""
+    labels = column.cast(pl.String).str.strip_suffix(".0")
+    if unknown := sorted(set(labels.drop_nulls().unique()) - meanings.keys()):
+        raise InputError(
+            f"column '{column.name}' holds '{unknown[0]}', but this task knows only {', '.join(meanings)}. "
+            "Recode it in `data.derive`, or change the task's options.",
+            ("task",),
+        )
+    return labels.replace_strict({key: float(value) for key, value in meanings.items()}, default=None).to_numpy()
