@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 TABLES = {
-    "fit": ("fits", "estimates", "subjects", "coefficients", "trace"),
+    "fit": ("fits", "estimates", "subjects", "coefficients", "trace", "cells", "comparison", "evidence", "ratio_tests"),
     "simulate": ("simulations", "replay"),
     "recovery": ("recovery", "coverage"),
 }
@@ -18,9 +18,20 @@ ADVICE = {
     "not_converged": "The search did not settle. Try fewer subject effects, or other starting values.",
     "at_bound": "A parameter has run to the end of its range. Fix it there, or widen its bounds.",
     "flat": "The data cannot tell some values apart. Fix or tie a parameter, or drop a term.",
+    "collinear": "The data can hardly tell those terms' effects apart. Drop one.",
     "imprecise": "The finest rule left the integrals unsettled. Try fewer subject effects.",
 }
 """For every status but `converged`."""
+
+
+def advice(fit: Mapping[str, Any]) -> str:
+    """What is wrong with a row of `fits`, and what to do about it."""
+    return " ".join(filter(None, [fit.get("detail"), ADVICE[fit["status"]]]))
+
+
+def part_name(keys: Mapping[str, object]) -> str:
+    """One of the separate fits of `fit.by`."""
+    return ", ".join(f"{name} = {value}" for name, value in keys.items())
 
 
 @dataclass(frozen=True)
@@ -43,8 +54,12 @@ class Results:
         """A sentence for each fit that cannot be trusted, and each recovery study in which none could."""
         failures = []
         if "fits" in self:
-            failed = self.fits.filter(pl.col("status") != "converged").select("model", "status")
-            failures += [f"the fit of {model} is {status}. {ADVICE[status]}" for model, status in failed.rows()]
+            for failed in self.fits.filter(pl.col("status") != "converged").partition_by("model", "status"):
+                fit = failed.row(0, named=True)
+                keys = [*self.run["models"][fit["model"]]["fit"].get("by", ()), "subject"]
+                where = part_name({key: fit[key] for key in keys if fit[key] is not None})
+                where += f", and {len(failed) - 1:,} more" * (len(failed) > 1)
+                failures.append(f"the fit of {fit['model']}{where and f' ({where})'} is {fit['status']}. {advice(fit)}")
         if "coverage" in self:
             failed = self.coverage.filter(pl.col("n_failed") == pl.col("n_rep"))
             failures += [f"no replicate of {model} converged." for model in failed["model"].unique().sort()]

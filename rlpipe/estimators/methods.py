@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rlpipe.config import Fit
-from rlpipe.estimators.hierarchical import fit_hierarchical
+from rlpipe.estimators.alone import fit_alone, prepare_alone
+from rlpipe.estimators.em import check_em, fit_em
+from rlpipe.estimators.hierarchical import check_hierarchical, fit_hierarchical
 from rlpipe.estimators.result import Estimates
 from rlpipe.model import Likelihood, Model
 
 
 class Estimator(NamedTuple):
     fit: Callable[[Model, Likelihood, Fit, int], Estimates]
-    check: Callable[[Model, Fit], object] = lambda model, settings: None
+    check: Callable[[Model, Fit], object]
     """Raises, before any fit, what `fit` would raise. Its errors' keys are relative to the model."""
     alone: bool = False
     """Whether each subject is fitted without regard to the others."""
@@ -22,9 +24,10 @@ class Estimator(NamedTuple):
 
 
 ESTIMATORS = {
-    "hierarchical": Estimator(
-        lambda model, likelihood, settings, seed: fit_hierarchical(model, likelihood, settings), comparable=True
-    ),
+    "hierarchical": Estimator(fit_hierarchical, check_hierarchical, comparable=True),
+    "mle": Estimator(fit_alone, prepare_alone, alone=True, comparable=True),
+    "map": Estimator(fit_alone, prepare_alone, alone=True, comparable=True),
+    "em": Estimator(fit_em, check_em, comparable=True),
 }
 
 

@@ -18,6 +18,7 @@ import torch
 from rlpipe.config import Config, Stage
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError
+from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.folder import FORMAT_VERSION, commit, locked, open_results
 from rlpipe.pipeline.plan import check_stages, fingerprint, fingerprints, with_prerequisites
 from rlpipe.pipeline.stages import run_stage
@@ -33,27 +34,30 @@ def run_config(
         began = perf_counter()
         study = Study(config, backend)
         stages, skipped = check_stages(study, asked)
-        record = _record(study, skipped, perf_counter() - began)
+        plan = FitPlan(study)
+        stages = plan.possible(stages, asked)
+        record = _record(study, plan.skipped | skipped, perf_counter() - began)
         terminal.show_study(record, show_skipped=asked is None or stages == ["validate"])
         if stages == ["validate"]:
             return Results(record, {})
         nothing = Results({"stages": {}}, {})
         if not save:
-            return _run_stages(study, stages, record, nothing, terminal)[0]
+            return _run_stages(study, plan, stages, record, nothing, terminal)[0]
         folder = config.output or Path("results", config.name)
         with locked(folder) as before:
             earlier = open_results(folder) if before else nothing
-            results, files = _run_stages(study, stages, record, earlier, terminal)
+            results, files = _run_stages(study, plan, stages, record, earlier, terminal)
             commit(folder, record, files)
         terminal.show_saved(folder, record, stale=earlier.run["stages"].keys() - record["stages"].keys())
         return replace(results, folder=folder)
 
 
 def _run_stages(
-    study: Study, stages: list[Stage], record: dict[str, Any], earlier: Results, terminal: Terminal
+    study: Study, plan: FitPlan, stages: list[Stage], record: dict[str, Any], earlier: Results, terminal: Terminal
 ) -> tuple[Results, dict[str, pl.DataFrame | bytes]]:
     """The results that hold afterwards, and the new files among them."""
     wanted, done, before = fingerprints(study), record["stages"], earlier.run["stages"]
+    wanted["fit"] = fingerprint([wanted["fit"], plan.inputs()])
 
     def keep_if_fresh(stage: str) -> None:
         entry = before.get(stage)
@@ -82,7 +86,7 @@ def _run_stages(
             with terminal.progress("Writing the report"):
                 new = dict(render_report(results))
         else:
-            made = run_stage(stage, study, results, terminal)
+            made = run_stage(stage, study, plan, results, terminal)
             tables |= {name: table.clone for name, table in made.items()}
             new = {f"{name}.parquet": table for name, table in made.items()}
             terminal.show_stage(stage, results)

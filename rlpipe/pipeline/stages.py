@@ -1,33 +1,43 @@
 """What each stage computes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
+from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import Results
-from rlpipe.studies.fitting import Tables, fit_tables, fitted_coefficients, fitted_population
+from rlpipe.studies.fitting import Tables, fitted_coefficients, fitted_population
+from rlpipe.studies.parts import stack
 from rlpipe.studies.recovery import recovery_tables
 from rlpipe.studies.replay import replay_tables
 
 ByModel = Iterator[tuple[str, Tables]]
 
 
-def run_stage(stage: str, study: Study, earlier: Results, terminal: Terminal) -> Tables:
+def run_stage(stage: str, study: Study, plan: FitPlan, earlier: Results, terminal: Terminal) -> Tables:
     """Each of the stage's tables, over all models."""
-    parts: dict[str, list[pl.DataFrame]] = {}
-    for model, tables in _STAGES[stage](study, earlier, terminal):
-        for name, table in tables.items():
-            labelled = table.drop("model", strict=False).select(pl.lit(model).alias("model"), pl.all())
-            parts.setdefault(name, []).append(labelled)
-    return {name: pl.concat(tables, how="diagonal_relaxed", rechunk=False) for name, tables in parts.items()}
+    if stage != "fit":
+        return _over_models({"simulate": _simulate, "recovery": _recovery}[stage](study, earlier, terminal))
+    tables = _over_models(_fit(plan, terminal))
+    evidence = tables.pop("evidence", pl.DataFrame())
+    return tables | (plan.comparison.tables(tables["fits"], evidence) if plan.comparison else {})
 
 
-def _fit(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
-    for name, model in study.models.items():
-        with terminal.progress(f"Fitting {name}"):
-            yield name, fit_tables(model, study.config.fit_of(name), study.config.seed)
+def _over_models(made: ByModel) -> Tables:
+    def labelled(table: pl.DataFrame, model: str) -> pl.DataFrame:
+        return table.drop("model", strict=False).select(pl.lit(model).alias("model"), pl.all())
+
+    return stack({name: labelled(table, model) for name, table in tables.items()} for model, tables in made)
+
+
+def _fit(plan: FitPlan, terminal: Terminal) -> ByModel:
+    for name, parts in plan.parts.items():
+        with terminal.progress(f"Fitting {name}", len(parts) if len(parts) > 1 else None) as advance:
+            for part in parts:
+                yield name, part.tables(plan.config.fit_of(name), plan.config.seed, plan.folds(name))
+                advance(1)
 
 
 def _simulate(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
@@ -48,10 +58,3 @@ def _recovery(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
         truth, task = study.truth(name, model, fitted), study.task_for(name)
         with terminal.progress(f"Recovering {name}", n_rep) as advance:
             yield name, recovery_tables(model, truth, task, config.fit_of(name), n_rep, config.seed, advance)
-
-
-_STAGES: dict[str, Callable[[Study, Results, Terminal], ByModel]] = {
-    "fit": _fit,
-    "simulate": _simulate,
-    "recovery": _recovery,
-}

@@ -56,7 +56,7 @@ def subjects(view: View) -> Iterator[Figure]:
         panels.append(panel(_parameter_title(view, name), shown, layers, WIDTH // 2 - 50, 190))
     if panels:
         caption = "Each subject's estimate and 95% interval, on the natural scale." + _cut_remark(panels)
-        if (n := table["subject"].n_unique()) > MAX_SUBJECTS:
+        if (n := table.select("subject", *view.by).n_unique()) > MAX_SUBJECTS:
             caption += f" Shown are {MAX_SUBJECTS} of the {n:,}, evenly spaced in rank."
         yield Figure("subjects", caption, arrange(panels, 2))
 
@@ -70,7 +70,7 @@ def trace(view: View) -> Iterator[Figure]:
     shown = own.head(MAX_TRIALS)
     keys = shown.select(position=pl.int_range(1, pl.len() + 1), session=pl.col("session").rle_id())
     groups: dict[str, list[str]] = {}
-    for column in shown.drop(*TRACE_KEYS, strict=False):
+    for column in shown.drop(*{*TRACE_KEYS, *view.by}, strict=False):
         if column.null_count() < len(shown):  # the others belong to other models
             groups.setdefault(re.sub(r"_?\d+$", "", column.name), []).append(column.name)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from rlpipe.reporting import alone
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, count, interval, listing, number, quantity, with_interval
-from rlpipe.results import ADVICE
+from rlpipe.results import advice, part_name
 
 INTEGRATION = {
     "quadrature": "adaptive quadrature",
@@ -17,9 +18,11 @@ MAX_SUBJECT_ROWS = 2000
 
 
 def verdict(view: View) -> Verdict:
+    if view.alone:
+        return alone.verdict(view)
     fit = view["fits"].row(0, named=True)
     if fit["status"] != "converged":
-        return Verdict("No", f"Its status is {fit['status']}. {ADVICE[fit['status']]}", "bad")
+        return Verdict("No", f"Its status is {fit['status']}. {advice(fit)}", "bad")
     reached = f"a log-likelihood of {_two_places(fit['loglik'])} on {count(fit['n_obs'], 'trial')}"
     if not fit["n_par"]:
         return Verdict("Nothing to estimate", f"Every parameter is fixed, which gives {reached}.", "plain")
@@ -30,14 +33,19 @@ def verdict(view: View) -> Verdict:
 
 
 def summary(view: View) -> list[Block]:
+    if view.alone:
+        return alone.summary(view)
     fit = view["fits"].row(0, named=True)
     criteria = f"AIC {_two_places(fit['aic'])}, BIC {_two_places(fit['bic'])}"
     facts = {
         "Status": f"{fit['status']}, in {fit['seconds']:.2f} s",
         "Log-likelihood": f"{_two_places(fit['loglik'])} ({criteria})",
-        "Integration": integration(fit),
     }
-    if fit["loglik_error"] is not None:
+    if fit.get("integration"):
+        facts["Integration"] = integration(fit)
+    if view.method == "em":
+        facts["Method"] = "expectation-maximisation, with Laplace's approximation for each subject"
+    if fit.get("loglik_error") is not None:
         facts["Its error"] = integration_error(fit)
     blocks: list[Block] = [Facts(facts)]
     if fit["status"] != "converged":
@@ -51,6 +59,13 @@ def summary(view: View) -> list[Block]:
         "On the natural scale, an intercept is the value for the median subject, with every other term at zero."
     )
     return [*blocks, Grid(header, rows), *spread_remarks(view), Note(scales, "aside")]
+
+
+def parts_left_out(view: View) -> Iterator[Note]:
+    if view.by and not view.alone and "fits" in view and (n := len(view["fits"]) - len(view.parts)):
+        yield Note(
+            f"{count(n, 'more fit')} of {view.name} can be found in fits.parquet and estimates.parquet.", "aside"
+        )
 
 
 def integration(fit: Row) -> str:
@@ -82,8 +97,9 @@ def spread_remarks(view: View) -> Iterator[Note]:
 def subject_table(view: View) -> Grid:
     subjects = view["subjects"]
     cells: dict[str, list[str]] = {}
-    for subject, *values in subjects.select("subject", "estimate", "lower", "upper").iter_rows():
-        cells.setdefault(subject, []).append(with_interval(*values))
+    for row in subjects.iter_rows(named=True):
+        part = f" ({part_name({name: row[name] for name in view.by})})" if view.by and view.alone else ""
+        cells.setdefault(row["subject"] + part, []).append(with_interval(row["estimate"], row["lower"], row["upper"]))
     rows = [(subject, *values) for subject, values in cells.items()][:MAX_SUBJECT_ROWS]
     shown = "Every subject" if len(rows) == len(cells) else f"The first {len(rows):,} subjects of subjects.parquet"
     header = ("Subject", *subjects["parameter"].unique(maintain_order=True))

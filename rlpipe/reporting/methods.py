@@ -1,18 +1,28 @@
 """The methods paragraph: exactly what was run, in words that a paper can use."""
 
 from rlpipe.estimators.hierarchical import MAX_QUADRATURE_EFFECTS
-from rlpipe.reporting import fit, study
+from rlpipe.estimators.multistart import default_starts
+from rlpipe.reporting import alone, fit, study
 from rlpipe.reporting.blocks import Block, Facts, Note
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, count, listing, settings
 
 REFERENCES = {
+    "Huys et al., 2011": "Huys, Q. J. M., Cools, R., Gölzer, M., Friedel, E., Heinz, A., Dolan, R. J., & Dayan, P. "
+    "(2011). Disentangling the roles of approach, activation and valence in instrumental and Pavlovian responding. "
+    "PLoS Computational Biology, 7, e1002028.",
     "Morris et al., 2019": "Morris, T. P., White, I. R., & Crowther, M. J. (2019). Using simulation studies to "
     "evaluate statistical methods. Statistics in Medicine, 38, 2074-2102.",
     "Palminteri et al., 2017": "Palminteri, S., Wyart, V., & Koechlin, E. (2017). The importance of falsification in "
     "computational cognitive modeling. Trends in Cognitive Sciences, 21, 425-433.",
     "Pinheiro & Bates, 1995": "Pinheiro, J. C., & Bates, D. M. (1995). Approximations to the log-likelihood function "
     "in the nonlinear mixed-effects model. Journal of Computational and Graphical Statistics, 4, 12-35.",
+    "Rigoux et al., 2014": "Rigoux, L., Stephan, K. E., Friston, K. J., & Daunizeau, J. (2014). Bayesian model "
+    "selection for group studies - revisited. NeuroImage, 84, 971-985.",
+    "Stephan et al., 2009": "Stephan, K. E., Penny, W. D., Daunizeau, J., Moran, R. J., & Friston, K. J. (2009). "
+    "Bayesian model selection for group studies. NeuroImage, 46, 1004-1017.",
+    "Stram & Lee, 1994": "Stram, D. O., & Lee, J. W. (1994). Variance components testing in the longitudinal mixed "
+    "effects model. Biometrics, 50, 1171-1177.",
     "Wilson, 1927": "Wilson, E. B. (1927). Probable inference, the law of succession, and statistical inference. "
     "Journal of the American Statistical Association, 22, 209-212.",
     "Wilson & Collins, 2019": "Wilson, R. C., & Collins, A. G. E. (2019). Ten simple rules for the computational "
@@ -33,6 +43,7 @@ _T = (
 INTERVALS = {
     "auto": (f"are Wald intervals, with {_T}", "by profile likelihood"),
     "profile": (f"are by profile likelihood, with cut-offs from {_T}", "by profile likelihood"),
+    "bootstrap": ("are by parametric bootstrap", "from the same bootstrap"),
     "wald": (
         "are Wald intervals with normal quantiles",
         "of the same form, with spreads on the log scale and correlations on Fisher's z",
@@ -87,11 +98,53 @@ def _estimation(view: View) -> str:
     table = next((name for name in ("estimates", "coverage") if name in view), None)
     if table is None:
         return "Nothing was estimated."
-    kinds = view[table]["kind"].to_list()
+    separately = f"The data were fitted separately for each {listing(view.by)}. " if view.by else ""
+    return separately + ESTIMATION[view.method](view, view[table]["kind"].to_list())
+
+
+def _alone(view: View, kinds: list[str]) -> str:
+    aim = "by maximum likelihood"
+    if view.method == "map":
+        aim = f"at the mode of the posterior, with no Jacobian and these priors: {alone.priors(view)}"
+    n_terms = view["fits"]["n_par"][0] if "fits" in view else kinds.count("fixed")
+    text = (
+        f"Each subject was fitted alone, so that subject effects in the formulas played no part, {aim}. The search "
+        f"was by BFGS from {count(view.about['fit']['starts'] or default_starts(n_terms), 'start')}, and then from the "
+        "best point with each estimate moved in turn across its range, until that gained nothing. The 95% intervals "
+        "are Wald intervals on the link scale. The population is described by the median of the subjects' estimates."
+    )
+    if "fits" not in view:
+        return text
+    fits = view["fits"]
+    return (
+        f"{text} Of {count(len(fits), 'fit')}, {(fits['status'] == 'converged').sum():,} converged and "
+        f"{fits['at_bound'].count():,} had an estimate on a bound."
+    )
+
+
+def _em(view: View, kinds: list[str]) -> str:
+    return (
+        "Subjects' coefficients were normal on the link scale, with means and spreads estimated by "
+        "expectation-maximisation (Huys et al., 2011). Each subject's posterior was taken as normal around its mode, "
+        f"which is their estimate, and the marginal likelihood is Laplace's approximation.{_status(view)} The 95% "
+        "intervals are Wald intervals under the same approximation; those of subjects take the population as known."
+    )
+
+
+def _status(view: View) -> str:
+    if "fits" not in view:
+        return ""
+    statuses = view["fits"]["status"]
+    if len(statuses) == 1:
+        return f" The fit's status was {statuses[0]}."
+    return f" Of {len(statuses):,} fits, {(statuses == 'converged').sum():,} converged."
+
+
+def _hierarchical(view: View, kinds: list[str]) -> str:
     effects, spreads = INTERVALS[view.about["fit"]["intervals"]]
     intervals = f"The 95% intervals of fixed effects {effects}."
-    fitted = view["fits"].row(0, named=True) if "fits" in view else None
-    status = f" The fit's status was {fitted['status']}." if fitted else ""
+    fitted = view["fits"].row(0, named=True) if "fits" in view and not view.by else None
+    status = _status(view)
     if "sd" not in kinds:
         return f"Estimates are by maximum likelihood, with no random subject effects.{status} {intervals}"
 
@@ -109,6 +162,9 @@ def _estimation(view: View) -> str:
         "A subject's value is the posterior mean of its linear predictor, averaged over its trials and put on the "
         "natural scale; its interval includes the uncertainty in the population's values."
     )
+
+
+ESTIMATION = {"hierarchical": _hierarchical, "mle": _alone, "map": _alone, "em": _em}
 
 
 def _replay(view: View) -> str:

@@ -23,5 +23,8 @@ QUESTIONS = (
 
 
 def answers(stage: str, view: View) -> list[Note]:
-    verdicts = {question.text: question.verdict(view) for question in QUESTIONS if question.stage == stage}
-    return [Note(f"{text} {found.answer}. {found.reason}", found.tone) for text, found in verdicts.items()]
+    return [answer(question.text, question.verdict(view)) for question in QUESTIONS if question.stage == stage]
+
+
+def answer(question: str, verdict: Verdict) -> Note:
+    return Note(f"{question} {verdict.answer}. {verdict.reason}", verdict.tone)

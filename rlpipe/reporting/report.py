@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from rlpipe.reporting import figures, fit, methods, recovery, replay, study
+from rlpipe.reporting import comparison, figures, fit, methods, recovery, replay, study
 from rlpipe.reporting.blocks import Block, Figure, Heading, Note, Verbatim, Verdict
 from rlpipe.reporting.charts import draw
 from rlpipe.reporting.questions import QUESTIONS, Question
@@ -32,11 +32,12 @@ class Section(NamedTuple):
 def _model(view: View) -> Iterator[Block]:
     yield from study.model_summary(view.about)
     yield Verbatim(view.about["description"])
+    yield from fit.parts_left_out(view)
 
 
 def _estimates(view: View) -> Iterator[Block]:
     facts, *rest = fit.summary(view)
-    yield from (facts, *figures.forest(view), *rest)
+    yield from (facts, *(() if view.alone else figures.forest(view)), *rest)
 
 
 def _subjects(view: View) -> Iterator[Block]:
@@ -45,7 +46,7 @@ def _subjects(view: View) -> Iterator[Block]:
         return
     yield from drawn
     yield from fit.spread_remarks(view)
-    if "sd" in view["estimates"]["kind"]:
+    if "sd" in view["estimates"]["kind"] and not view.alone:
         advice = "To test a difference between groups or conditions, put it in the formula, not in a test on these."
         yield Note(f"Subjects' estimates are drawn towards the population's. {advice}", "aside")
     yield fit.subject_table(view)
@@ -73,13 +74,18 @@ def render_report(results: Results) -> dict[str, bytes]:
     """The content of each file, by its path within the results folder."""
     run, models = results.run, views(results)
     sections = {"Data": study.data_summary(run)}
+    parts = [part for view in models for part in view.parts]
     for section in SECTIONS:
-        if blocks := list(_by_model(section, models)):
+        if blocks := list(_by_model(section, parts if section.table else models)):
             sections[section.title] = blocks
+        if section.table is None and "comparison" in results:
+            sections["Comparison"] = [*comparison.figure(results), *comparison.summary(results)]
     paragraphs = {view.name: methods.paragraph(view) for view in models}
+    compared = [comparison.paragraph(results)] if "comparison" in results else []
     sections["Methods"] = [
         *_by_model(Section("Methods", None, lambda view: [Note(paragraphs[view.name])]), models),
-        *methods.provenance(run, list(paragraphs.values())),
+        *(block for text in compared for block in (Heading("Comparison"), Note(text))),
+        *methods.provenance(run, [*paragraphs.values(), *compared]),
     ]
 
     made: dict[str, bytes] = {}
@@ -88,7 +94,9 @@ def render_report(results: Results) -> dict[str, bytes]:
         svg, png = draw(dict(figure.spec))
         made |= {f"figures/{figure.name}.svg": svg, f"figures/{figure.name}.png": png}
         images[figure.name] = b64encode(svg).decode()
-    verdicts = {question.text: _answers(question, models, run) for question in QUESTIONS}
+    verdicts = {question.text: _answers(question, parts, run) for question in QUESTIONS}
+    if len(models) > 1 and "fits" in results:
+        verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
     page = _fill(run=run, source=study.data_source(run), verdicts=verdicts, sections=sections, images=images)
     return {"report.html": page.encode(), **made}
 
@@ -97,17 +105,17 @@ def _answers(question: Question, models: list[View], run: Row) -> list[tuple[str
     """Each verdict, and the model that it is about if there are several."""
     judged = [view for view in models if question.table in view]
     if judged:
-        return [(view.name if len(models) > 1 else "", question.verdict(view)) for view in judged]
+        return [(view.title if len(models) > 1 else "", question.verdict(view)) for view in judged]
     if reason := run["skipped"].get(question.stage):
         return [("", Verdict("Skipped", sentence(reason), "aside"))]
     return [("", Verdict("Not run", f"The {question.stage} stage was not part of this run.", "aside"))]
 
 
 def _by_model(section: Section, models: list[View]) -> Iterator[Block]:
-    for view, stem in zip(models, _file_stems([view.name for view in models]), strict=True):
+    for view, stem in zip(models, _file_stems([view.title for view in models]), strict=True):
         if section.table is None or section.table in view:
             if len(models) > 1:
-                yield Heading(view.name)
+                yield Heading(view.title)
             for block in section.blocks(view):
                 yield replace(block, name=f"{block.name}-{stem}") if isinstance(block, Figure) else block
 

@@ -42,9 +42,9 @@ class Terminal:
     def show_stage(self, stage: str, results: Results) -> None:
         if self.quiet:
             return
-        from rlpipe.reporting import console, fit, recovery, replay
+        from rlpipe.reporting import comparison, console, fit, recovery, replay
         from rlpipe.reporting.blocks import Heading
-        from rlpipe.reporting.questions import answers
+        from rlpipe.reporting.questions import answer, answers
         from rlpipe.reporting.view import views
 
         title, table, summary = {
@@ -52,9 +52,14 @@ class Terminal:
             "simulate": ("Replay", "replay", replay.summary),
             "recovery": ("Recovery", "coverage", recovery.summary),
         }[stage]
-        for view in views(results):
-            if table in view:
-                console.show([Heading(f"{title} of {view.name}"), *summary(view), *answers(stage, view)])
+        models = views(results)
+        for model in (view for view in models if table in view):
+            for view in model.parts:
+                console.show([Heading(f"{title} of {view.title}"), *summary(view), *answers(stage, view)])
+            console.show(fit.parts_left_out(model))
+        if stage == "fit" and len(models) > 1:
+            found = answer(comparison.QUESTION, comparison.verdict(results))
+            console.show([Heading("Comparison"), *comparison.summary(results), found])
 
     def show_saved(self, folder: Path, record: Mapping[str, Any], stale: Collection[str]) -> None:
         if self.quiet:

@@ -1,14 +1,14 @@
 """One model's fit to the data, as tidy tables."""
 
+import math
 from time import perf_counter
 
-import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators import Quantity, estimate, long_table, quantity_labels
+from rlpipe.estimators import Estimates, Quantity, estimate, long_table, quantity_labels
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model
 
@@ -16,40 +16,35 @@ Tables = dict[str, pl.DataFrame]
 ESTIMATE_COLUMNS = ["estimate", "se", "lower", "upper", "natural", "natural_lower", "natural_upper"]
 
 
-def fit_tables(model: Model, settings: Fit, seed: int) -> Tables:
+def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimates]:
     likelihood = model.likelihood()
     began = perf_counter()
     found = estimate(model, likelihood, settings, seed)
-    seconds = perf_counter() - began
+    effort = {"seconds": perf_counter() - began, "engine": pl.lit(likelihood.engine.name)}
 
-    n_par, deviance = len(found.quantities), -2 * pl.col("loglik")
-    fits = found.fits.select(
-        pl.lit(None, pl.String).alias("subject"),
-        "loglik",
-        pl.lit(model.n_obs, pl.Int64).alias("n_obs"),
-        pl.lit(n_par, pl.Int64).alias("n_par"),
-        (deviance + 2 * n_par).alias("aic"),
-        (deviance + float(np.log(model.n_obs)) * n_par).alias("bic"),
-        "status",
-        pl.lit(seconds).alias("seconds"),
-        pl.lit(likelihood.engine.name).alias("engine"),
-        pl.exclude("loglik", "status"),
-    )
-    labels, population = quantity_labels(found.quantities), found.population[0]
-    natural = torch.full_like(population[:, 1:], torch.nan)
-    for k, (parameter, term, kind) in enumerate(found.quantities):
-        if (term, kind) == (INTERCEPT, "fixed"):
-            natural[k] = model.spec.free[parameter].link.to_natural(population[k, [0, 2, 3]])
+    trace = _trace(model, found.coefficients[0])
     terms = pl.DataFrame(list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row")
     subjects, parameters = subject_labels(model)
-    return {
-        "fits": fits,
-        "estimates": long_table(torch.cat([population, natural], 1), ESTIMATE_COLUMNS, labels),
+    fits = _fit_row(model, found) if found.subject_fits is None else _subject_rows(model, found.subject_fits, trace)
+    deviance, n_par = -2 * pl.col("loglik"), pl.col("n_par")
+    fits = fits.with_columns(aic=deviance + 2 * n_par, bic=deviance + pl.col("n_obs").log() * n_par, **effort)
+    first = ["subject", "loglik", "n_obs", "n_par", "aic", "bic", "status", "seconds", "engine"]
+    tables = {
+        "fits": fits.with_columns(pl.col("seconds") / fits.height).select(*first, pl.exclude(first)),
+        "estimates": estimates_table(model, found.quantities, found.population[0]),
         "subjects": long_table(found.subjects[0], ["estimate", "lower", "upper"], subjects, parameters),
         "coefficients": long_table(found.coefficients[0, :, :, None], ["estimate"], subjects, terms),
-        "trace": _trace(model, found.coefficients[0]),
-        **found.tables,
+        "trace": trace,
     }
+    return tables | dict(found.tables), found
+
+
+def estimates_table(model: Model, quantities: list[Quantity], population: Tensor) -> pl.DataFrame:
+    natural = torch.full_like(population[:, 1:], torch.nan)
+    for k, (parameter, term, kind) in enumerate(quantities):
+        if (term, kind) == (INTERCEPT, "fixed"):
+            natural[k] = model.spec.free[parameter].link.to_natural(population[k, [0, 2, 3]])
+    return long_table(torch.cat([population, natural], 1), ESTIMATE_COLUMNS, quantity_labels(quantities))
 
 
 def subject_labels(model: Model) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -65,6 +60,25 @@ def fitted_coefficients(model: Model, coefficients: pl.DataFrame) -> Tensor:
 def fitted_population(estimates: pl.DataFrame) -> dict[Quantity, float]:
     rows = estimates.select(*Quantity._fields, "estimate").drop_nulls().iter_rows()
     return {Quantity(*labels): value for *labels, value in rows}
+
+
+def _fit_row(model: Model, found: Estimates) -> pl.DataFrame:
+    return found.fits.with_columns(
+        subject=pl.lit(None, pl.String),
+        n_obs=pl.lit(model.n_obs, pl.Int64),
+        n_par=pl.lit(len(found.quantities), pl.Int64),
+    )
+
+
+def _subject_rows(model: Model, fits: pl.DataFrame, trace: pl.DataFrame) -> pl.DataFrame:
+    """A density of response times has no level of chance, so such models get no pseudo-R2 or accuracy."""
+    scored = trace.filter(model.trials.coded["scored"]).group_by("subject", maintain_order=True)
+    counts = scored.agg(n_obs=pl.len().cast(pl.Int64), accuracy=pl.mean("p"))
+    chance = -sum(math.log(len(labels)) for role, labels in model.trials.labels.items() if role.startswith("choice"))
+    indices = {"pseudo_r2": 1 - pl.col("loglik") / (chance * pl.col("n_obs")), "accuracy": pl.col("accuracy")}
+    if model.spec.family.needs.measures:
+        indices = dict.fromkeys(indices, pl.lit(None, pl.Float64))
+    return fits.hstack(counts).with_columns(n_par=pl.lit(len(model.predictors.terms), pl.Int64), **indices)
 
 
 def _trace(model: Model, coefficients: Tensor) -> pl.DataFrame:

@@ -1,0 +1,149 @@
+"""`mle` and `map`: each subject's own maximum, for any number of data sets in one batch."""
+
+import math
+
+import polars as pl
+import torch
+from scipy.special import bdtr
+from torch import Tensor
+
+from rlpipe.config import Fit
+from rlpipe.estimators.cells import Cells, check_wald, subject_designs
+from rlpipe.estimators.diagnose import FLAT_SE
+from rlpipe.estimators.intervals import Z
+from rlpipe.estimators.multistart import default_starts, in_lanes, search_globally
+from rlpipe.estimators.optimise import information, safe_inverse
+from rlpipe.estimators.penalty import Penalty, penalties
+from rlpipe.estimators.result import Estimates, Quantity, long_table
+from rlpipe.model import Likelihood, Model
+
+MAD_TO_SD = 1.482602218505602
+
+
+def prepare_alone(model: Model, settings: Fit) -> tuple[list[Cells], list[Penalty]]:
+    check_wald(settings)
+    designs = subject_designs(model, settings.method)
+    return designs, penalties(model, designs) if settings.method == "map" else []
+
+
+@torch.inference_mode()
+def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Estimates:
+    designs, priors = prepare_alone(model, settings)
+    predictors, sizes = model.predictors, [len(design.terms) for design in designs]
+    to_terms = torch.block_diag(predictors.basis[:0, :0], *(design.to_terms for design in designs))
+    to_coefficients = predictors.loadings[0] @ to_terms
+    shape = likelihood.n_sets, len(model.subjects)
+
+    def objective(units: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        value, by_coefficient = in_lanes(likelihood, units, x @ to_coefficients.T)
+        gradient = by_coefficient @ to_coefficients
+        for prior in priors:
+            height, slope = prior(x)
+            value, gradient = value + height, gradient + slope
+        return value, gradient
+
+    def guess(shares: Tensor) -> Tensor:
+        return torch.cat([d.guess(own) for d, own in zip(designs, shares.split(sizes, -1), strict=True)], -1)
+
+    n_starts = settings.starts or default_starts(sum(sizes))
+    x, peak, converged = search_globally(objective, math.prod(shape), guess, sum(sizes), n_starts)
+    units = torch.arange(len(x))
+    loglik = in_lanes(likelihood, units, x @ to_coefficients.T)[0]
+    curvature = information(objective, units, x, torch.full_like(x, 1e-3)) if designs else x[:, :, None]
+    covariance = safe_inverse(curvature, 1e-8)
+    covariance[~converged | (torch.linalg.eigvalsh(curvature.nan_to_num(0, 0, 0)) < -1e-3).any(1)] = math.nan
+
+    x, covariance = x.unflatten(0, shape), covariance.unflatten(0, shape)
+    terms = _with_errors(to_terms, x, covariance)
+    bounded, flat = _flags(designs, x, covariance)
+    subject_fits = pl.DataFrame(
+        {
+            "loglik": loglik.numpy(),
+            "status": ["converged" if good else "not_converged" for good in converged.tolist()],
+            "log_posterior": pl.Series(peak.numpy() if priors else [None] * len(peak), dtype=pl.Float64),
+            "at_bound": _names(designs, bounded),
+            "flat": _names(designs, flat),
+        },
+        nan_to_null=True,
+    )
+    status = ["converged" if good else "not_converged" for good in converged.view(shape).all(1).tolist()]
+    return Estimates(
+        pl.DataFrame({"loglik": loglik.view(shape).sum(1).numpy(), "status": status}, nan_to_null=True),
+        [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
+        summarise_subjects(terms),
+        model.to_natural(_wald(_with_errors(predictors.averages @ to_coefficients, x, covariance))),
+        x @ to_coefficients.T,
+        subject_logliks=loglik.view(shape),
+        subject_fits=subject_fits,
+        subject_terms=terms,
+        tables=_cell_table(model, designs, x[0], covariance[0]) if likelihood.n_sets == 1 else {},
+    )
+
+
+def summarise_subjects(terms: Tensor) -> Tensor:
+    """`Estimates.population` from `subject_terms`: each term's median, then its spread.
+
+    An estimate on a bound is infinite on the link scale, which would ruin a mean or a standard deviation. The median
+    has the sign test's interval; the spread is the median absolute deviation, scaled to equal a normal's SD.
+    """
+    n_sets, n_subjects, n_terms, _ = terms.shape
+    population = terms.new_full((n_sets, 2 * n_terms, 4), math.nan)
+    fixed, spread = population[:, :n_terms], population[:, n_terms:]
+    if n_subjects == 1:
+        fixed[:] = torch.cat([terms[:, 0], _wald(terms[:, 0])[..., 1:]], 2)
+    elif n_terms:
+        ranked = terms[..., 0].sort(1).values
+        fixed[..., 0] = ranked.quantile(0.5, 1)
+        spread[..., 0] = MAD_TO_SD * (ranked - fixed[:, None, :, 0]).abs().quantile(0.5, 1)
+        if rank := int((bdtr(range(n_subjects), n_subjects, 0.5) <= 0.025).sum()):
+            fixed[..., 2], fixed[..., 3] = ranked[:, rank - 1], ranked[:, -rank]
+    return population
+
+
+def _with_errors(weights: Tensor, x: Tensor, covariance: Tensor) -> Tensor:
+    """[..., function, (estimate, se)] of linear functions. One that leans on a flat direction has an endless error."""
+    se = ((weights @ covariance) * weights).sum(-1).sqrt()
+    se = se.masked_fill(se > FLAT_SE * weights.norm(dim=-1), math.inf)
+    return torch.stack([(weights @ x[..., None])[..., 0], se], -1)
+
+
+def _wald(values: Tensor) -> Tensor:
+    estimate, se = values.unbind(-1)
+    return torch.stack([estimate, estimate - Z * se, estimate + Z * se], -1)
+
+
+def _by_parameter(designs: list[Cells], x: Tensor, covariance: Tensor) -> list[Tensor]:
+    """For each parameter, [..., cell, (estimate, se)] on the link scale. With a covariate, the coordinates' cells."""
+    coordinates = torch.eye(x.shape[-1], dtype=x.dtype).split([len(design.terms) for design in designs])
+    return [
+        _with_errors(design.rows @ design.to_terms @ own if design.labels else design.unit * own, x, covariance)
+        for design, own in zip(designs, coordinates, strict=True)
+    ]
+
+
+def _flags(designs: list[Cells], x: Tensor, covariance: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """For each parameter [unit]: whether a cell is on a bound, and whether one that is not is undetermined."""
+    cells = [own.flatten(0, 1) for own in _by_parameter(designs, x, covariance)]
+    ends = [design.at_bound(own[..., 0]) for design, own in zip(designs, cells, strict=True)]
+    flat = [(~own[..., 1].isfinite() & ~end).any(1) for own, end in zip(cells, ends, strict=True)]
+    return [end.any(1) for end in ends], flat
+
+
+def _names(designs: list[Cells], flags: list[Tensor]) -> pl.Series | None:
+    rows = zip(*(flag.tolist() for flag in flags), strict=True)
+    names = [", ".join(design.name for design, on in zip(designs, row, strict=True) if on) or None for row in rows]
+    return pl.Series(names, dtype=pl.String) if designs else None
+
+
+def _cell_table(model: Model, designs: list[Cells], x: Tensor, covariance: Tensor) -> dict[str, pl.DataFrame]:
+    tables = [
+        long_table(
+            design.link.to_natural(_wald(cells)),
+            ["estimate", "lower", "upper"],
+            pl.DataFrame({"subject": model.subjects}),
+            pl.DataFrame({"parameter": design.name, "cell": design.labels}),
+        ).with_columns(at_bound=design.at_bound(cells[..., 0]).flatten().numpy())
+        for design, cells in zip(designs, _by_parameter(designs, x, covariance), strict=True)
+        if design.labels and len(design.labels) > 1
+    ]
+    return {"cells": pl.concat(tables)} if tables else {}

@@ -1,0 +1,169 @@
+"""Empirical Bayes after Huys et al. (2011): each subject's posterior is taken as normal around its mode."""
+
+import math
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from rlpipe.config import Fit
+from rlpipe.errors import InputError
+from rlpipe.estimators.cells import check_subject_effects_only, check_wald
+from rlpipe.estimators.diagnose import FLAT_SE
+from rlpipe.estimators.hierarchical import chart_of
+from rlpipe.estimators.intervals import Z
+from rlpipe.estimators.multistart import LANES, in_lanes, search_globally
+from rlpipe.estimators.optimise import maximise, probe, safe_inverse
+from rlpipe.estimators.result import Estimates, quantities
+from rlpipe.model import Likelihood, Model
+
+MAX_ITERATIONS = 1000
+TOLERANCE = 1e-4  # of the change in a mean or in the covariance's factor, in usual spreads
+MIN_CURVATURE = 0.1  # of a posterior, as a share of the prior's
+
+
+def check_em(model: Model, settings: Fit) -> None:
+    check_wald(settings)
+    check_subject_effects_only(model, "em")
+    predictors = model.predictors
+    for k, (name, term) in enumerate(predictors.coefficients):
+        if (name, term) not in predictors.effects and predictors.loadings[:, k].any():
+            raise InputError(
+                f"em lets every coefficient vary by subject, but {term} has no subject effect. Add one, as in "
+                "~ x + (1 + x | subject), or use method: hierarchical.",
+                ("parameters", name),
+            )
+    if not predictors.effects or len(model.subjects) < 2:
+        raise InputError("em needs several subjects, and a parameter to estimate. Use method: mle.")
+
+
+class Population:
+    """The current normal prior of each data set, and its subjects' modes. Effects are `mean + factor @ u`."""
+
+    def __init__(self, model: Model, likelihood: Likelihood) -> None:
+        predictors, self.chart, self.likelihood = model.predictors, chart_of(model), likelihood
+        n_sets, q = likelihood.n_sets, len(predictors.effects)
+        self.loadings, self.padding = predictors.loadings[:, :q], (0, len(predictors.coefficients) - q)
+        self.units = torch.arange(n_sets * len(model.subjects)).view(n_sets, -1)
+        self.identity = torch.eye(q, dtype=torch.float64)
+        self.linked = self.identity.clone()
+        for i, j in self.chart.pairs:
+            self.linked[i, j] = self.linked[j, i] = 1
+        centres = [model.starts.get(name, model.typical_predictor(name)) for name in model.spec.free]
+        self.fixed = (predictors.constant @ self.identity.new_tensor(centres)).repeat(n_sets, 1)
+        self.factor = torch.diag(2 * self.chart.scales).repeat(n_sets, 1, 1)
+        self.mean = self.expected(self.fixed)
+        self.modes = self.mean.clone()
+        self.posterior = self.identity.repeat(*self.units.shape, 1, 1)
+        """The covariance of u."""
+        self.logliks = self.modes.new_zeros(self.units.shape)
+
+    def expected(self, fixed: Tensor) -> Tensor:
+        return torch.einsum("sqt,nt->nsq", self.loadings, fixed).contiguous()
+
+    def __call__(self, units: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+        factor = self.factor[units // self.units.shape[1]]
+        effects = self.mean.flatten(0, 1)[units] + factor.bmm(u[:, :, None])[:, :, 0]
+        value, gradient = in_lanes(self.likelihood, units, torch.nn.functional.pad(effects, self.padding))
+        return value - u.square().sum(1) / 2, gradient[:, None, : u.shape[1]].bmm(factor)[:, 0] - u
+
+    def search(self, n_starts: int) -> None:
+        u = search_globally(self, self.units.numel(), torch.logit, len(self.identity), n_starts).x
+        self.modes = self.mean + u.view_as(self.mean) @ self.factor.mT
+
+    def expect(self, sets: Tensor) -> None:
+        """The E step. It leaves Laplace's approximation to each subject's marginal likelihood in `logliks`."""
+        units, shape = self.units[sets].flatten(), self.units[sets].shape
+        u = torch.linalg.solve_triangular(self.factor[sets], (self.modes - self.mean)[sets].mT, upper=False).mT
+        summit = maximise(self, units, u.flatten(0, 1), self.posterior[sets].flatten(0, 1), 1e-10, 50)
+        posterior = safe_inverse(probe(self, units, summit.x, 1e-5)[2], MIN_CURVATURE)
+        self.modes[sets] = self.mean[sets] + summit.x.unflatten(0, shape) @ self.factor[sets].mT
+        self.posterior[sets] = posterior.unflatten(0, shape)
+        self.logliks[sets] = (summit.value + posterior.logdet() / 2).view(shape)
+
+    def update(self, sets: Tensor) -> Tensor:
+        """The M step, and how far it moved each population."""
+        old, modes = self.factor[sets], self.modes[sets]
+        weighted = torch.cholesky_inverse(old)[:, None] @ self.loadings
+        normal = (self.loadings.mT @ weighted).sum(1)
+        fixed = torch.linalg.solve_ex(normal, torch.einsum("nsqt,nsq->nt", weighted, modes))[0]
+        mean = self.expected(fixed)
+        scatter = (modes - mean).mT @ (modes - mean) / modes.shape[1] + old @ self.posterior[sets].mean(1) @ old.mT
+        factor = torch.linalg.cholesky_ex(scatter * self.linked)[0]
+        change = torch.cat([mean - self.mean[sets], (factor - old).mT], 1) / self.chart.scales
+        self.fixed[sets], self.mean[sets], self.factor[sets] = fixed, mean, factor
+        return change.abs().amax((1, 2))
+
+    def settle(self) -> Tensor:
+        """Alternate the steps, and say which data sets came to rest."""
+        live = torch.arange(len(self.units))
+        self.expect(live)
+        for _ in range(MAX_ITERATIONS):
+            change = self.update(live)
+            self.expect(live)
+            if not len(live := live[change > TOLERANCE]):
+                break
+        return self.logliks.isfinite().all(1).index_fill(0, live, False)
+
+
+@torch.inference_mode()
+def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Estimates:
+    check_em(model, settings)
+    population = Population(model, likelihood)
+    for _ in range(2):  # under the fitted prior, another of a subject's modes may be the highest
+        population.search(settings.starts or LANES)
+        converged = population.settle()
+
+    table, curved = _intervals(population)
+    q, factor = len(population.identity), population.factor[:, None]
+    averages = model.predictors.averages[:, :, :q]
+    centre = averages @ population.modes[..., None]
+    se = ((averages @ factor @ population.posterior @ factor.mT) * averages).sum(3, keepdim=True).sqrt()
+    subjects = model.to_natural(centre + centre.new_tensor([0, -Z, Z]) * se)
+    table[~(converged & curved), :, 1:], subjects[~(converged & curved), :, :, 1:] = math.nan, math.nan
+    status = [
+        "not_converged" if not done else "converged" if sound else "flat"
+        for done, sound in zip(converged.tolist(), curved.tolist(), strict=True)
+    ]
+    return Estimates(
+        pl.DataFrame({"loglik": population.logliks.sum(1).numpy(), "status": status}, nan_to_null=True),
+        quantities(model.predictors, population.chart.pairs),
+        table,
+        subjects,
+        torch.nn.functional.pad(population.modes, population.padding),
+        subject_logliks=population.logliks,
+    )
+
+
+def _intervals(population: Population) -> tuple[Tensor, Tensor]:
+    """Wald intervals from the information that the subjects would carry if their likelihoods were normal."""
+    factor, loadings, identity = population.factor, population.loadings, population.identity
+    whiten = torch.linalg.solve_triangular(factor, identity, upper=False)[:, None]
+    weights = whiten.mT @ (identity - population.posterior) @ whiten  # each subject's marginal precision
+    covariance = factor @ factor.mT
+    sd = covariance.diagonal(0, 1, 2).sqrt()
+    first, second = torch.tensor(population.chart.pairs, dtype=torch.long).reshape(-1, 2).T
+    cor = covariance[:, first, second] / (sd[:, first] * sd[:, second])
+
+    # Half the covariance's derivatives in each log spread, and in each correlation's Fisher z.
+    by_spread = identity[:, :, None] * covariance[:, :, None]
+    by_cor = (identity[first, :, None] * identity[second, None]) * (sd[:, first] * sd[:, second] * (1 - cor**2))[
+        :, :, None, None
+    ]
+    slopes = torch.cat([by_spread, by_cor], 1)
+    products = weights[:, :, None] @ (slopes + slopes.mT)[:, None]
+    of_spreads = torch.einsum("nsjab,nskba->njk", products, products) / 2
+    basis = population.chart.basis
+    of_fixed = basis.T @ (loadings.mT @ weights @ loadings).sum(1) @ basis
+    curved = (torch.linalg.eigvalsh(of_fixed.nan_to_num(0, 0, 0)) > FLAT_SE**-2).all(1)
+
+    fixed_se = (basis @ safe_inverse(of_fixed, 1e-12) @ basis.T).diagonal(0, 1, 2).sqrt()
+    log_se, z_se = safe_inverse(of_spreads, 1e-12).diagonal(0, 1, 2).sqrt().split([len(identity), len(first)], 1)
+    sides = sd.new_tensor([-Z, Z])
+    ends = [
+        population.fixed[..., None] + sides * fixed_se[..., None],
+        (sd.log()[..., None] + sides * log_se[..., None]).exp(),
+        (cor.atanh()[..., None] + sides * z_se[..., None]).tanh(),
+    ]
+    values = torch.cat([population.fixed, sd, cor], 1), torch.cat([fixed_se, sd * log_se, (1 - cor**2) * z_se], 1)
+    return torch.cat([torch.stack(values, 2), torch.cat(ends, 1)], 2), curved
