@@ -1,4 +1,4 @@
-"""Parametric bootstrap intervals: simulate from the fit, fit again, and take percentiles."""
+"""Parametric bootstrap: simulate from the fit, and fit again."""
 
 import numpy as np
 import torch
@@ -13,21 +13,15 @@ SUBJECTS_AT_ONCE = 2000
 MIN_CONVERGED = 0.9
 
 
-def bootstrap_ends(model: Model, marginal: Marginal, x: Tensor, n_boot: int, seed: int) -> Tensor:
-    """[problem, quantity, end]; NaN if too many of the refits failed."""
+def refits(model: Model, marginal: Marginal, point: Tensor, n_boot: int, seed: int) -> Tensor:
+    """The coordinates of the refits that converge; NaN if too many fail."""
     at_once = max(1, SUBJECTS_AT_ONCE // len(model.subjects))
     chunks = [range(first, min(first + at_once, n_boot)) for first in range(0, n_boot, at_once)]
-    ends = []
-    for point in x:
-        refits = torch.cat([_refit(model, marginal, point, chunk, seed) for chunk in chunks])
-        if len(refits) < MIN_CONVERGED * n_boot:
-            refits = refits.new_full((1, refits.shape[1]), torch.nan)
-        ends.append(np.quantile(refits.numpy(), [0.025, 0.975], 0, method="weibull").T)
-    return torch.from_numpy(np.stack(ends))
+    found = torch.cat([_refit(model, marginal, point, chunk, seed) for chunk in chunks])
+    return found if len(found) >= MIN_CONVERGED * n_boot else point[None] * torch.nan
 
 
 def _refit(model: Model, marginal: Marginal, point: Tensor, replicates: range, seed: int) -> Tensor:
-    """The quantities of those that converge."""
     chart = marginal.chart
 
     def normal(term: Term, count: int) -> Tensor:
@@ -40,4 +34,4 @@ def _refit(model: Model, marginal: Marginal, point: Tensor, replicates: range, s
     start[:, chart.spreads] = start[:, chart.spreads].abs().clamp(min=0.25).copysign(start[:, chart.spreads])
     start[:, chart.angles.stop :] = 0
     best = search(Marginal.of(likelihood, marginal.loadings, chart, marginal.integration, marginal.prior), start)
-    return chart.quantities(best.x[best.converged])
+    return best.x[best.converged]

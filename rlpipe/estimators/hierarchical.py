@@ -8,14 +8,16 @@ from torch import Tensor
 
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
-from rlpipe.estimators.bootstrap import bootstrap_ends
+from rlpipe.estimators.bootstrap import refits
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.diagnose import diagnose, is_curved
+from rlpipe.estimators.interpret import chance_table, effects_of, percentile_ends, reliability_table
 from rlpipe.estimators.intervals import Z, balanced_signs, population_intervals, subject_intervals
 from rlpipe.estimators.marginal import Integration, Marginal
 from rlpipe.estimators.nodes import ladder
 from rlpipe.estimators.optimise import safe_inverse
 from rlpipe.estimators.population_priors import population_prior
+from rlpipe.estimators.profile import profile_fixed
 from rlpipe.estimators.result import Estimates, Quantity, correlation_of
 from rlpipe.estimators.search import Maximum, restart, search
 from rlpipe.model import Likelihood, Model
@@ -64,15 +66,30 @@ def fit_hierarchical(
     best.converged &= loglik.isfinite()
     sound = best.converged & is_curved(chart, best.information)
 
-    values = chart.quantities(x)
-    population = torch.nn.functional.pad(values[:, :, None], (0, 3), value=math.nan)
+    population = torch.nn.functional.pad(chart.quantities(x)[:, :, None], (0, 3), value=math.nan)
+    resampled = []
     if len(some := sound.nonzero()[:, 0]) and x.shape[1]:
         own, peak, curvature = marginal.copies(some), (loglik + prior)[some], best.information[some]
         population[some] = population_intervals(own, predictors, x[some], peak, curvature, settings.intervals)
         if settings.intervals == "bootstrap":
-            population[some, :, 2:] = bootstrap_ends(model, own, x[some], settings.n_boot, seed)
+            resampled = [refits(model, marginal, point, settings.n_boot, seed) for point in x[some]]
+            population[some, :, 2:] = torch.stack([percentile_ends(chart.quantities(found)) for found in resampled])
     subjects = subject_intervals(marginal, model, x, _uncertainty(chart, best, population), mean, covariance)
     subjects[~sound, :, :, 1:] = math.nan
+
+    draws, tables = _term_draws(chart, best, sound), {}
+    if len(x) == 1 and held_out is None:
+
+        def profile(rows: Tensor, critical: Tensor) -> Tensor:
+            return profile_fixed(marginal, x, loglik + prior, best.information, rows, critical)[0]
+
+        # A smooth's effects are no parameters: they can be neither profiled nor drawn anew for a bootstrap.
+        plain = bool(sound) and not chart.shared
+        intervals = "auto" if settings.intervals == "bootstrap" and not plain else settings.intervals
+        own_draws = chart.unpack(torch.cat([x, *resampled]))[0] if intervals == "bootstrap" else draws[0]
+        tables = effects_of(model, own_draws, intervals, profile if plain and intervals == "profile" else None)
+        tables["reliability"] = reliability_table(model, mean[0], covariance[0])
+        tables["chance"] = chance_table(model, likelihood(marginal.units[0], mean[0, :, :, None])[0][:, 0])
 
     status, detail = zip(*diagnose(model, chart, best), strict=True)
     refined = len(marginal.node_counts) > 1
@@ -96,7 +113,8 @@ def fit_hierarchical(
         population,
         subjects,
         mean,
-        fixed_draws=_term_draws(chart, best, sound),
+        fixed_draws=draws,
+        tables=tables,
         subject_logliks=logliks + best.correction,
     )
 

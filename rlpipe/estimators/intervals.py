@@ -31,7 +31,7 @@ def population_intervals(
 
     critical = x.new_full((fixed.shape[1],), Z) if method == "wald" else t_quantiles(predictors.degrees)
     if method == "profile":
-        fixed_ends = profile_fixed(marginal, x, peak, curvature, critical)
+        fixed_ends = profile_fixed(marginal, x, peak, curvature, torch.eye(len(critical), dtype=x.dtype), critical)
     else:
         fixed_ends = fixed + sides * critical[:, None] * fixed_se
     if method in ("wald", "bootstrap"):  # the bootstrap replaces these

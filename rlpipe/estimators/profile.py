@@ -15,11 +15,13 @@ NEAR_ROOT = 0.12  # one more Newton step from here is good to about 1% of a stan
 INNER_TOLERANCE = 1e-3
 
 
-def profile_fixed(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, critical: Tensor) -> Tensor:
-    """[problem, term, end]"""
-    chart = marginal.chart
-    lengths = chart.basis.norm(dim=1, keepdim=True)
-    directions = torch.nn.functional.pad(chart.basis / lengths, (0, x.shape[1] - len(chart.basis)))
+def profile_fixed(
+    marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, rows: Tensor, critical: Tensor
+) -> Tensor:
+    """[problem, combination, end], for combinations of the fixed terms [combination, term]."""
+    weights = rows @ marginal.chart.basis
+    lengths = weights.norm(dim=1, keepdim=True)
+    directions = torch.nn.functional.pad(weights / lengths, (0, x.shape[1] - weights.shape[1]))
     centre = x @ directions.T
     limits = torch.stack([centre - FAR, centre + FAR], 2)
     ends = _ends(marginal, x, peak, curvature, directions, limits, critical)

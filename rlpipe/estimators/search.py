@@ -1,6 +1,7 @@
 """Find the maximum of a marginal likelihood, refining its integrals until the answer stops moving."""
 
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,10 +19,19 @@ ANGLE_RIDGE = 1e-2  # an angle is rightly flat where a spread is zero
 MIN_CURVATURE = 1e-2
 # In standard errors: wide enough to average over kinks in the likelihood, yet a flat ridge still looks flat.
 HESSIAN_STEP = 0.15
-CHEAP_NODES = 200  # past this many, each digit costs dearly, so the tolerances widen...
-MAX_SLACK = 5  # ...up to this factor
-TOLERANCES = {"quadrature": (0.02, 0.02), "importance": (0.2, 0.1)}
-"""How much the next finer rule may change the log-likelihood, and the estimates in standard errors."""
+
+
+class Target(NamedTuple):
+    """How much the next finer rule may change the log-likelihood, and any estimate in standard errors."""
+
+    errors: tuple[float, float]
+    cheap_nodes: int
+    """Past this many, each digit costs dearly, so the target widens..."""
+    slack: float
+    """...up to this factor."""
+
+
+TARGETS = {"quadrature": Target((0.02, 0.02), 64, 5), "importance": Target((0.4, 0.1), 512, 2.5)}
 
 
 @dataclass
@@ -131,7 +141,8 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     step = inverse[problems].bmm(gradient[:, :, None])[:, :, 0]
     sizes, directions = torch.linalg.eigh(curvature)
     saddle = sizes[:, 0] < -10 * MIN_CURVATURE
-    close = (step * gradient).sum(1).sqrt() < CONVERGED_SHIFT + best.error[problems, 1]
+    moves = step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()
+    close = moves.amax(1) < CONVERGED_SHIFT + 2 * best.error[problems, 1]
 
     step = torch.where(saddle[:, None], 0.2 * directions[:, :, 0], step * best.accurate[problems, None])
     best.x[problems] = x + step / (5 * step.abs().amax(1, keepdim=True)).clamp(min=1)
@@ -154,18 +165,17 @@ def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     weights = marginal.weights[problems, :, None]
     value_error, gradient_error = finer_value - value, (finer_gradient - gradient) * weights
 
-    def sizes(values: Tensor, gradients: Tensor) -> Tensor:
-        return torch.stack([values.abs(), (gradients.bmm(inverse) * gradients).sum(2).sqrt()], 2)
-
-    tolerance = x.new_tensor(TOLERANCES[marginal.integration])
+    moves = gradient_error.bmm(inverse) * inverse.diagonal(0, 1, 2)[:, None].rsqrt()
+    target = TARGETS[marginal.integration]
     # Past 100 subjects, hold each one's accuracy, so that time grows no faster than the data.
-    tolerance *= max(1, rungs.shape[1] / 100) ** x.new_tensor([1, 0.25])
-    each, net = sizes(value_error, gradient_error), sizes(value_error.sum(1, True), gradient_error.sum(1, True))
-    error = torch.maximum(net[:, 0], each.norm(dim=1))  # errors that happen to cancel are no sign of accuracy
-    blame, excess = (each / tolerance).amax(2), (error / tolerance).amax(1)
-    slack = (x.new_tensor(marginal.node_counts)[rungs].mean(1) / CHEAP_NODES).sqrt().clamp(1, MAX_SLACK)
+    growth = max(1, rungs.shape[1] / 100) ** x.new_tensor([1] + [0.25] * x.shape[1])
+    tolerance = x.new_tensor([target.errors[0]] + [target.errors[1]] * x.shape[1]) * growth
+    each = torch.cat([value_error[:, :, None], moves], 2)
+    error = torch.maximum(each.sum(1).abs(), each.norm(dim=1))  # errors that happen to cancel are no sign of accuracy
+    blame, excess = (each.abs() / tolerance).amax(2), (error / tolerance).amax(1)
+    slack = (x.new_tensor(marginal.node_counts)[rungs].mean(1) / target.cheap_nodes).sqrt().clamp(1, target.slack)
     climb = (excess > slack)[:, None] & (blame * rungs.shape[1] > slack[:, None]) & (rungs + 1 < top)
     marginal.rungs[problems] = rungs + climb
-    best.correction[problems], best.error[problems] = value_error, error
-    best.accurate[problems] = excess <= MAX_SLACK
+    best.correction[problems], best.error[problems] = value_error, torch.stack([error[:, 0], error[:, 1:].amax(1)], 1)
+    best.accurate[problems] = excess <= target.slack
     return (finer_gradient * weights).sum(1) + marginal.extra(problems, x)[2], ~climb.any(1)

@@ -1,0 +1,143 @@
+"""What a population's terms mean: each parameter by factor level, contrasts between levels, and curves.
+
+Each is a combination of the terms, taken over a grid that crosses the formula's factors with equal weights and holds
+its other variables at their means.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from math import prod
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from rlpipe.estimators.result import long_table
+from rlpipe.formula import Design
+from rlpipe.model import Model
+
+CURVE_POINTS = 50
+MAX_CELLS = 2000
+MAX_PAIRED_LEVELS = 8  # past this, each level is set against the first only
+SCHEMAS = {
+    "levels": (["parameter", "factor", "level"], ["estimate", "lower", "upper"]),
+    "contrasts": (
+        ["parameter", "factor", "contrast", "within"],
+        ["estimate", "se", "lower", "upper", "p", "natural", "natural_lower", "natural_upper"],
+    ),
+    "curves": (["parameter", "variable", "within"], ["value", "estimate", "lower", "upper"]),
+}
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """How an estimator judges combinations of its terms. Each takes rows [combination, term]."""
+
+    draws: Tensor
+    """[1 + draw, term]: the estimates, then draws around them."""
+    ends: Callable[[Tensor, Tensor], Tensor]
+    """[combination, 2], given the rows and the draws of any smooth function of each [1 + draw, combination]."""
+    p: Callable[[Tensor], Tensor]
+    profile: Callable[[Tensor], Tensor] | None = None
+    """Replaces `ends` for levels and contrasts."""
+
+
+def effect_tables(model: Model, uncertainty: Uncertainty) -> dict[str, pl.DataFrame]:
+    parts: dict[str, list[tuple[list[tuple[str | None, ...]], Tensor]]] = {name: [] for name in SCHEMAS}
+    for name, design in model.predictors.designs.items():
+        if design.variables and prod(design.variables[factor].n_unique() for factor in design.factors) <= MAX_CELLS:
+            effects = _Effects(model, name, design, uncertainty)
+            for table, found in zip(
+                parts.values(), (effects.levels(), effects.contrasts(), effects.curves()), strict=True
+            ):
+                table += found
+    tables = {}
+    for name, (keys, numbers) in SCHEMAS.items():
+        labels = [label for part, _ in parts[name] for label in part]
+        values = torch.cat([uncertainty.draws.new_zeros(0, len(numbers)), *(part for _, part in parts[name])])
+        tables[name] = long_table(values, numbers, pl.DataFrame(labels, dict.fromkeys(keys, pl.String), orient="row"))
+    return tables
+
+
+Part = tuple[list[tuple[str | None, ...]], Tensor]
+
+
+class _Effects:
+    def __init__(self, model: Model, parameter: str, design: Design, uncertainty: Uncertainty) -> None:
+        self.parameter, self.design, self.uncertainty = parameter, design, uncertainty
+        self.rows_at, self.natural = model.predictors.rows_at, model.spec.free[parameter].link.to_natural
+        self.factors = sorted(design.factors)
+        self.grid = pl.DataFrame({"_": [0]})
+        for name, values in design.variables.items():
+            points = values.unique().sort() if name in design.factors else pl.Series([values.mean()])
+            self.grid = self.grid.join(points.alias(name).to_frame(), how="cross", maintain_order="left_right")
+        self.rows = self.rows_at(parameter, self.grid)
+
+    def levels(self) -> Iterator[Part]:
+        crossed = [[factor, *others] for factor in self.factors if (others := self._partners(factor))]
+        for factors in [*([factor] for factor in self.factors), *{frozenset(f): sorted(f) for f in crossed}.values()]:
+            cells = self._cells(self.grid, self.rows, factors)
+            rows = torch.stack(list(cells.values()))
+            values = torch.cat([(rows @ self.uncertainty.draws[0])[:, None], self._ends(rows)], 1)
+            yield [(self.parameter, ", ".join(factors), ", ".join(cell)) for cell in cells], self.natural(values)
+
+    def contrasts(self) -> Iterator[Part]:
+        for factor in self.factors:
+            for others in ([], partners) if (partners := self._partners(factor)) else ([],):
+                cells = self._cells(self.grid, self.rows, [*others, factor])
+                levels = list(dict.fromkeys(cell[-1] for cell in cells))
+                pairs = [
+                    (a, b)
+                    for a, b in combinations(cells, 2)
+                    if a[:-1] == b[:-1] and (len(levels) <= MAX_PAIRED_LEVELS or a[-1] == levels[0])
+                ]
+                before, after = (torch.stack([cells[cell] for cell in side]) for side in zip(*pairs, strict=True))
+                rows, draws = after - before, self.uncertainty.draws
+                linear, natural = draws @ rows.T, self._natural_draws(after) - self._natural_draws(before)
+                columns = [linear[0], linear[1:].std(0, correction=0), *self._ends(rows).T, self.uncertainty.p(rows)]
+                values = torch.stack([*columns, natural[0], *self.uncertainty.ends(rows, natural).T], 1)
+                yield [(self.parameter, factor, f"{b[-1]} - {a[-1]}", _within(others, a)) for a, b in pairs], values
+
+    def curves(self) -> Iterator[Part]:
+        for name, values in self.design.variables.items():
+            if name in self.design.factors:
+                continue
+            points = pl.Series(name, np.linspace(values.to_numpy().min(), values.to_numpy().max(), CURVE_POINTS))
+            grid = self.grid.drop(name).join(points.to_frame(), how="cross", maintain_order="left_right")
+            others = self._partners(name)
+            cells = self._cells(grid, self.rows_at(self.parameter, grid), [*others, name])
+            rows = torch.stack(list(cells.values()))
+            draws = self.uncertainty.draws @ rows.T
+            curve = self.natural(torch.cat([draws[0, :, None], self.uncertainty.ends(rows, draws)], 1))
+            x = rows.new_tensor([float(cell[-1]) for cell in cells])
+            yield [(self.parameter, name, _within(others, cell)) for cell in cells], torch.cat([x[:, None], curve], 1)
+
+    def _ends(self, rows: Tensor) -> Tensor:
+        uncertainty = self.uncertainty
+        return uncertainty.profile(rows) if uncertainty.profile else uncertainty.ends(rows, uncertainty.draws @ rows.T)
+
+    def _natural_draws(self, rows: Tensor) -> Tensor:
+        return self.natural(self.uncertainty.draws @ rows.T)
+
+    def _partners(self, variable: str) -> list[str]:
+        """The factors that interact with a variable."""
+        bare = (re.sub(r"\[.*?\]", "", column) for column in self.design.columns)
+        products = [column for column in bare if _names(column, variable)]
+        return [f for f in self.factors if f != variable and any(_names(column, f) for column in products)]
+
+    @staticmethod
+    def _cells(grid: pl.DataFrame, rows: Tensor, by: list[str]) -> dict[tuple[str, ...], Tensor]:
+        """The mean row for each combination of the variables `by`."""
+        groups = grid.with_row_index("_row").group_by(by).agg("_row").sort(by).iter_rows()
+        return {tuple(str(v).removesuffix(".0") for v in cell): rows[members].mean(0) for *cell, members in groups}
+
+
+def _names(column: str, variable: str) -> bool:
+    return bool(re.search(rf"(?<![\w.]){re.escape(variable)}(?![\w.(])", column))
+
+
+def _within(factors: list[str], cell: tuple[str, ...]) -> str | None:
+    return ", ".join(f"{factor} = {level}" for factor, level in zip(factors, cell, strict=False)) or None

@@ -1,0 +1,66 @@
+"""The tables that help to read one hierarchical fit: its effects, each parameter's reliability, and odd subjects."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+import torch
+from scipy.special import stdtr
+from torch import Tensor
+
+from rlpipe.estimators.effects import Uncertainty, effect_tables
+from rlpipe.estimators.intervals import Z, t_quantiles
+from rlpipe.model import Model
+
+
+def effects_of(
+    model: Model, draws: Tensor, intervals: str, profile: Callable[[Tensor, Tensor], Tensor] | None
+) -> dict[str, pl.DataFrame]:
+    """`draws` has the estimates and then points with their covariance, or the bootstrap's refits."""
+    n_fixed, own = len(model.predictors.terms), draws.new_tensor(model.predictors.degrees)
+
+    def degrees(rows: Tensor) -> list[float]:
+        limits = torch.where(rows[:, :n_fixed].abs() > 1e-12, own, math.inf).amin(1)
+        return [math.inf] * len(rows) if intervals == "wald" else limits.tolist()
+
+    def ends(rows: Tensor, values: Tensor) -> Tensor:
+        if intervals == "bootstrap":
+            return percentile_ends(values[1:])
+        reach = t_quantiles(degrees(rows)) * values[1:].std(0, correction=0)
+        return torch.stack([values[0] - reach, values[0] + reach], 1)
+
+    def p(rows: Tensor) -> Tensor:
+        values = draws @ rows.T
+        return torch.from_numpy(2 * stdtr(degrees(rows), -(values[0] / values[1:].std(0, correction=0)).abs().numpy()))
+
+    profiled = (lambda rows: profile(rows, t_quantiles(degrees(rows)))) if profile else None
+    return effect_tables(model, Uncertainty(draws, ends, p, profiled))
+
+
+def percentile_ends(draws: Tensor) -> Tensor:
+    """[quantity, end], from draws [draw, quantity]."""
+    return torch.from_numpy(np.quantile(draws.numpy(), [0.025, 0.975], 0, method="weibull").T)
+
+
+def reliability_table(model: Model, mean: Tensor, covariance: Tensor) -> pl.DataFrame:
+    """The share of the variance between subjects that their estimates capture, on the link scale.
+
+    Its square root is the correlation to expect between the estimates and the true values.
+    """
+    averages, varying = model.predictors.averages, {name for name, _ in model.predictors.effects}
+    signal = torch.einsum("spc,sc->sp", averages, mean).var(0, correction=0)
+    noise = torch.einsum("spc,scd,spd->sp", averages, covariance, averages).mean(0)
+    shares = zip(model.spec.free, (signal / (signal + noise + 1e-8)).tolist(), strict=True)
+    rows = [(name, share) for name, share in shares if name in varying]
+    return pl.DataFrame(rows, {"parameter": pl.String, "reliability": pl.Float64}, orient="row")
+
+
+def chance_table(model: Model, logliks: Tensor) -> pl.DataFrame:
+    """Whether each subject's log-likelihood, at their own estimates, is clearly above that of random choice."""
+    family, coded = model.spec.family, model.trials.coded
+    chosen = [labels for role, labels in model.trials.labels.items() if role.startswith("choice")]
+    counts = coded.filter("scored").group_by("unit", maintain_order=True).len()["len"].cast(pl.Int64).to_numpy()
+    chance = -counts * (math.nan if family.measures else sum(math.log(len(labels)) for labels in chosen))
+    table = pl.DataFrame({"subject": model.subjects, "loglik": logliks.numpy(), "chance": chance}, nan_to_null=True)
+    return table.with_columns(at_chance=pl.col("loglik") - pl.col("chance") < Z**2 / 2)
