@@ -8,7 +8,11 @@ from typing import Any
 import polars as pl
 
 TABLES = {
-    "fit": ("fits", "estimates", "subjects", "coefficients", "trace", "cells", "comparison", "evidence", "ratio_tests"),
+    "fit": (
+        *("fits", "estimates", "subjects", "coefficients", "trace", "cells"),
+        *("levels", "contrasts", "curves", "reliability", "chance"),
+        *("comparison", "evidence", "ratio_tests"),
+    ),
     "simulate": ("simulations", "replay"),
     "recovery": ("recovery", "coverage"),
 }

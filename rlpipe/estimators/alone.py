@@ -49,7 +49,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     x, peak, converged = search_globally(objective, math.prod(shape), guess, sum(sizes), n_starts)
     units = torch.arange(len(x))
     loglik = in_lanes(likelihood, units, x @ to_coefficients.T)[0]
-    curvature = information(objective, units, x, torch.full_like(x, 1e-3)) if designs else x[:, :, None]
+    curvature = information(objective, units, x, torch.full_like(x, 1e-3)) if designs else x.diag_embed()
     covariance = safe_inverse(curvature, 1e-8)
     covariance[~converged | (torch.linalg.eigvalsh(curvature.nan_to_num(0, 0, 0)) < -1e-3).any(1)] = math.nan
 

@@ -107,8 +107,8 @@ def paragraph(results: Results) -> str:
     text = (
         f"The models {listing(table['model'].to_list())} were compared on the same trials by {criterion}, {basis}"
         f"{'; BIC counted scored trials' * (criterion == 'BIC')}. Standard errors of the differences are over "
-        "subjects. Minus half of each subject's value served as log evidence in random-effects model selection with a uniform "
-        "Dirichlet prior (Stephan et al., 2009), from which come protected exceedance probabilities "
+        "subjects. Minus half of each subject's value served as log evidence in random-effects model selection with "
+        "a uniform Dirichlet prior (Stephan et al., 2009), from which come protected exceedance probabilities "
         "(Rigoux et al., 2014)."
     )
     if "ratio_tests" in results:

@@ -20,7 +20,7 @@ def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimate
     likelihood = model.likelihood()
     began = perf_counter()
     found = estimate(model, likelihood, settings, seed)
-    effort = {"seconds": perf_counter() - began, "engine": pl.lit(likelihood.engine.name)}
+    effort = {"seconds": pl.lit(perf_counter() - began), "engine": pl.lit(likelihood.engine.name)}
 
     trace = _trace(model, found.coefficients[0])
     terms = pl.DataFrame(list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row")

@@ -16,9 +16,11 @@ from rlpipe.results import part_name
 from rlpipe.studies.evidence import evidence_table
 from rlpipe.studies.fitting import Tables, estimates_table, fit_tables
 
-RESULT_COLUMNS = frozenset(
-    ("model", "subject", "trial", "parameter", "term", "kind", "cell", "estimate", "se", "lower", "upper", "status")
-) | {"loglik", "aic", "bic", "seconds", "engine", "detail", "accuracy", "flat", "p", "df", "smaller", "larger"}
+RESULT_COLUMNS = {
+    *("model", "subject", "trial", "parameter", "term", "kind", "cell", "estimate", "se", "lower", "upper", "natural"),
+    *("loglik", "aic", "bic", "status", "seconds", "engine", "detail", "nodes", "accuracy", "flat", "chance"),
+    *("factor", "level", "contrast", "within", "variable", "value", "reliability", "smaller", "larger", "df", "p"),
+}
 
 
 @dataclass(frozen=True)
