@@ -40,7 +40,16 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
     if "trial" in roles and frame[roles["trial"].name].dtype == pl.String:
         frame = frame.with_columns(keys["trial"].alias(roles["trial"].name))  # so a formula sees numbers
     columns = {name: role.names if len(role.names) > 1 else role.name for name, role in roles.items()}
-    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule)
+    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule, _behaviour(frame, data, roles, needs))
+
+
+def _behaviour(frame: pl.DataFrame, data: Data, roles: dict[str, Role], needs: Needs) -> frozenset[str]:
+    played = (roles[name].names for name in (*needs.responses, *needs.measures, *needs.outcomes))
+    found = {names[0].casefold() for names in played if len(names) == 1}
+    for name, expression in data.derive.items():
+        if not found.isdisjoint(map(str.casefold, sql.mentioned(expression))):
+            found.add(name.casefold())
+    return frozenset(name for name in frame.columns if name.casefold() in found)
 
 
 def _code(

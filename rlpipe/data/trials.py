@@ -1,6 +1,7 @@
 """Checked trials, ready for one model."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -24,6 +25,12 @@ class Trials:
     """Each response's labels in option order, in the source column's own type."""
     no_schedule: str | None
     """Why these data cannot be simulated, if they cannot."""
+    behaviour: frozenset[str] = frozenset()
+    """The columns of `table` that hold what the subject did or received, or were derived from such columns."""
+    no_likelihood: str | None = None
+    """Why the responses do not tell what was learned from, if they do not."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """Of the cues, slots and so on, for a family that learns about the elements of what is shown."""
 
     def column(self, name: str, key: Key = (), *, numeric: bool = False, rows: pl.Series | None = None) -> pl.Series:
         """A covariate over all rows, which must have a value on `rows` (default: those scored)."""

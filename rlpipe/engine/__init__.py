@@ -7,7 +7,7 @@ from rlpipe.engine.fused import Fused
 from rlpipe.engine.program import Backend, Engine, Lookup, Program, Sequences
 from rlpipe.engine.tracer import Untraceable
 
-__all__ = ["Backend", "Eager", "Engine", "Fused", "Lookup", "Program", "Sequences", "engine_for"]
+__all__ = ["Backend", "Eager", "Engine", "Fused", "Lookup", "Program", "Sequences", "Untraceable", "engine_for"]
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """The plain engine: a Python loop over trials, in PyTorch. It is the oracle for the fused one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, vmap
@@ -13,10 +13,15 @@ TRIAL_LANES_AT_ONCE = 2_000_000  # autograd keeps every intermediate value
 class Eager:
     name = "eager"
 
-    def __init__(self, program: Program, device: str = "cpu") -> None:
+    def __init__(self, program: Program, device: str = "cpu", *, batched: bool = True) -> None:
+        """Unless `batched`, it takes one sequence and one lane, and the step sees plain tensors."""
         self.program, self.device = program, device
         self._initial = vmap(vmap(program.initial, (0, None)))
-        self._step = vmap(vmap(program.step, (0, 0, None)))
+        self._step: Callable[..., tuple[Tensor, ...]] = (
+            vmap(vmap(program.step, (0, 0, None)))
+            if batched
+            else lambda *inputs: tuple(x[None, None] for x in program.step(*(x.flatten() for x in inputs)))
+        )
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -26,7 +31,7 @@ class Eager:
         for some_units, some in zip(units.split(at_once), coefficients.split(at_once), strict=True):
             lanes = some.mT.to(self.device).clone().requires_grad_()
             total = lanes[:, :, :0].sum(2)  # zeros, tied to the graph even if no coefficient is used
-            for jobs, _, loglik, _ in self._trials(data, some_units, lanes):
+            for jobs, _, loglik, _ in self.trials(data, some_units, lanes):
                 total = total.index_add(0, jobs, loglik)
             values.append(total.detach())
             gradients.append(torch.autograd.grad(total.sum(), lanes)[0].mT)
@@ -34,11 +39,11 @@ class Eager:
 
     def outputs(self, data: Sequences, coefficients: Tensor) -> Tensor:
         lanes = coefficients[:, None].to(self.device)
-        _, rows, loglik, outputs = zip(*self._trials(data, torch.arange(len(lanes)), lanes), strict=True)
+        _, rows, loglik, outputs = zip(*self.trials(data, torch.arange(len(lanes)), lanes), strict=True)
         table = torch.cat([torch.cat(loglik), torch.cat(outputs)[:, 0]], 1)
         return table[torch.cat(rows).argsort()].to(coefficients.device)
 
-    def _trials(self, data: Sequences, units: Tensor, lanes: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    def trials(self, data: Sequences, units: Tensor, lanes: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """For each position in a sequence: the jobs still running, their rows, log-likelihoods and outputs."""
         counts = data.unit_starts.diff()[units]
         jobs = torch.repeat_interleave(counts)

@@ -67,6 +67,7 @@ class Backend:
 
 class Engine(Protocol):
     name: str
+    program: Program
 
     def likelihood(self, data: Sequences, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         """The log-likelihood [job, lane] and its gradient, for coefficients [job, coefficient, lane].

@@ -1,10 +1,9 @@
 """A family with its links and predictors, as the flat program that an engine runs."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
-from threading import RLock
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Literal
 
@@ -12,14 +11,17 @@ import torch
 from torch import Tensor
 
 from rlpipe.engine import Lookup, Program
+from rlpipe.errors import InputError
 from rlpipe.families import Family, Link, Options, Table, Trial
 from rlpipe.families.base import Initial
+from rlpipe.families.loading import model_defaults
 from rlpipe.families.trial import Read, Source
 from rlpipe.formula import INTERCEPT
+from rlpipe.model.guards import Memory, Parameters, StrictTrial, own_code
 from rlpipe.model.predictors import Term
 
-Task = Literal["likelihood", "trace", "simulate"]
-_DEFAULT_DTYPE = RLock()  # it is shared by all threads
+Task = Literal["likelihood", "trace", "simulate", "audit"]
+Copy = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Learner:
 
     def __init__(self, structure: Structure, task: Task) -> None:
         self.structure, self.task = structure, task
+        self.code = own_code(structure.family)
         self.columns: list[tuple[Source, str]] = []
         self._programs: dict[tuple[int, ...], Program] = {}
 
@@ -50,14 +53,11 @@ class Learner:
             return torch.zeros((), dtype=torch.float64)
 
         coefficients = torch.zeros(len(structure.coefficients), dtype=torch.float64)
-        with _double_by_default():
-            declared = structure.family.state(self._values(coefficients, note))
-            self.tables = {name: entry.by for name, entry in declared.items() if isinstance(entry, Table)}
-            first = self._first(coefficients, note)
-            state = {name: self._as_seen(name, value) for name, value in first.items()}
-            self._widths = {name: value.numel() for name, value in first.items()}
-            self._shapes = {name: value.shape for name, value in state.items()}
-            self.outputs = list(self._run(state, coefficients, note)[2])
+        first, self.tables = self._first(coefficients, note)
+        state = {name: self._as_seen(name, value) for name, value in first.items()}
+        self._widths = {name: value.numel() for name, value in first.items()}
+        self._shapes = {name: value.shape for name, value in state.items()}
+        self.outputs = list(self._run(state, coefficients, note)[2])
         self._keys = {name: self.key_names(by) for name, by in self.tables.items()}
         for key in (key for keys in self._keys.values() for key in keys):
             note("key", key)
@@ -79,43 +79,60 @@ class Learner:
         return self._programs[sizes]
 
     def _initial(self, coefficients: Tensor, row: Tensor) -> Tensor:
-        with _double_by_default():
-            return _pack(self._first(coefficients, self._reader(row)), row)
+        return _pack(self._first(coefficients, self._reader(row))[0], row)
 
     def _step(self, flat: Tensor, coefficients: Tensor, row: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         parts = flat.split([shape.numel() for shape in self._shapes.values()]) if self._shapes else ()
         state = {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
-        with _double_by_default():
-            after, loglik, outputs = self._run(state, coefficients, self._reader(row))
+        after, loglik, outputs = self._run(state, coefficients, self._reader(row))
         return _pack(after, row), loglik, _pack(outputs, row)
 
     def _run(
         self, state: dict[str, Tensor], coefficients: Tensor, read: Read
     ) -> tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]:
-        family = self.structure.family
-        trial = Trial(
-            read,
-            dict(self.structure.sizes),
-            family.paid_by,
-            simulating=self.task == "simulate",
-            always_scored=not family.sees_unscored,
-        )
-        memory = SimpleNamespace(**{name: value.clone() for name, value in state.items()})
-        family.step(memory, self._values(coefficients, read), trial)
-        after = {name: _tensor(getattr(memory, name), coefficients) for name in state}
-        outputs = {}
-        if self.task == "simulate":
-            outputs = trial.responses | {role: trial.reward(role) for role in family.outcomes}
-        elif self.task == "trace":
-            for name, value in (state | trial.records).items():
-                outputs |= _spread(name, _tensor(value, coefficients))
-        return after, torch.stack(trial.log_probs).sum(), outputs
+        family, values = self.structure.family, self._values(coefficients, read)
+        with self._running(coefficients, values) as copy:
+            trial = (partial(StrictTrial, self.code) if self.code else Trial)(
+                lambda source, name: copy(read(source, name)),
+                dict(self.structure.sizes),
+                family.paid_by,
+                simulating=self.task == "simulate",
+                always_scored=not family.sees_unscored,
+            )
+            memory = (Memory if self.code else SimpleNamespace)(**{name: copy(x.clone()) for name, x in state.items()})
+            returned = family.step(memory, values, trial)  # type: ignore[func-returns-value]
+            if isinstance(trial, StrictTrial):
+                trial.finish([*family.responses, *family.measures], returned)
+            after = {name: _tensor(getattr(memory, name), coefficients) for name in state}
+            outputs = {}
+            if self.task == "simulate":
+                outputs = trial.responses | {role: trial.reward(role) for role in family.outcomes}
+            elif self.task == "trace":
+                for name, value in (state | trial.records).items():
+                    outputs |= _spread(name, _tensor(value, coefficients))
+            elif self.task == "audit" and isinstance(trial, StrictTrial):
+                outputs = trial.totals()
+            return after, torch.stack(trial.log_probs).sum(), outputs
 
-    def _first(self, coefficients: Tensor, read: Read) -> dict[str, Tensor]:
-        declared = self.structure.family.state(self._values(coefficients, read))
-        plain = {name: entry for name, entry in declared.items() if not isinstance(entry, Table)}
-        rows = {name: entry.initial for name, entry in declared.items() if isinstance(entry, Table)}
-        return {name: _tensor(entry, coefficients) for name, entry in (plain | rows).items()}
+    def _first(self, coefficients: Tensor, read: Read) -> tuple[dict[str, Tensor], dict[str, str]]:
+        """The first state, with the tables last; and what each table goes by."""
+        values = self._values(coefficients, read)
+        with self._running(coefficients, values):
+            declared = self.structure.family.state(values)
+            if not isinstance(declared, Mapping):
+                raise InputError("`state` must return a dict, as in state=lambda p: {'q': [0, 0]}.")
+            tables = {name: entry for name, entry in declared.items() if isinstance(entry, Table)}
+            entries = {name: entry for name, entry in declared.items() if not isinstance(entry, Table)}
+            entries |= {name: table.initial for name, table in tables.items()}
+            first = {name: _tensor(entry, coefficients) for name, entry in entries.items()}
+        return first, {name: table.by for name, table in tables.items()}
+
+    @contextmanager
+    def _running(self, coefficients: Tensor, values: SimpleNamespace) -> Iterator[Copy]:
+        """Only a user's code is guarded, and handed copies."""
+        with model_defaults(), self.code.running(coefficients) if self.code else nullcontext(lambda x: x) as copy:
+            vars(values).update({name: copy(x) for name, x in vars(values).items() if isinstance(x, Tensor)})
+            yield copy
 
     def _as_seen(self, name: str, row: Tensor) -> Tensor:
         return torch.stack([row] * self.structure.n_slots) if self.tables.get(name) == "shown" else row
@@ -132,7 +149,8 @@ class Learner:
             if not isinstance(form, str)
         }
         values |= {name: values[form] for name, form in structure.parameters if isinstance(form, str)}
-        return SimpleNamespace(**dict(structure.options) | values, n_options=dict(structure.sizes)["choice"])
+        sizes = dict(structure.sizes)
+        return Parameters(**dict(structure.options) | values | {"n_options": sizes["choice"], "sizes": sizes})
 
     def _reader(self, row: Tensor) -> Read:
         return lambda source, name: row[self.columns.index((source, name))]
@@ -146,6 +164,8 @@ def _tensor(value: Initial, like: Tensor) -> Tensor:
         return value.to(like.device, torch.float64)
     if isinstance(value, int | float):
         return torch.full((), value, dtype=torch.float64, device=like.device)
+    if isinstance(value, str):
+        raise InputError(f"cannot keep or record the text '{value}'. Use numbers.")
     return torch.stack([_tensor(part, like) for part in value])
 
 
@@ -161,15 +181,3 @@ def _spread(name: str, value: Tensor) -> dict[str, Tensor]:
         return {name: value}
     stem = name + "_" * name[-1].isdigit()
     return {f"{stem}{k}": part for k, part in enumerate(value.reshape(-1).unbind(), 1)}
-
-
-@contextmanager
-def _double_by_default() -> Iterator[None]:
-    """So that torch.tensor([0.7, 0.3]) in a family is not quietly rounded to single precision."""
-    with _DEFAULT_DTYPE:
-        before = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        try:
-            yield
-        finally:
-            torch.set_default_dtype(before)

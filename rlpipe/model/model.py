@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlpipe.data import Trials
+from rlpipe.data.names import matching
 from rlpipe.draws import uniform
 from rlpipe.engine import Backend, Engine, Sequences, engine_for
 from rlpipe.errors import InputError
 from rlpipe.families.trial import Source
+from rlpipe.model.audit import audit
 from rlpipe.model.learner import Learner, Structure, Task, learner_for
 from rlpipe.model.predictors import Array, build_predictors
 from rlpipe.model.spec import Free, Spec
@@ -123,8 +125,9 @@ class Model:
 
     def likelihood(self, simulated: Coded | None = None) -> Likelihood:
         """Of the trials themselves, or of simulated data sets on their design."""
+        self._require_likelihood()
         n_sets = len(simulated["choice"]) if simulated else 1
-        _, engine, data = self._prepare("likelihood", n_sets, simulated or {})
+        _, engine, data = self.prepare("likelihood", n_sets, simulated)
         return Likelihood(engine, data, n_sets)
 
     def check(self, *tasks: Task) -> None:
@@ -132,7 +135,7 @@ class Model:
         if self.spec.family.check:
             self.spec.family.check(self.trials, self.spec.options)
         for task in tasks:
-            learner = learner_for(self._structure, task)
+            learner = self.learner(task)
             for source, name in learner.columns:
                 if source == "data":
                     self._values(source, name)
@@ -140,10 +143,31 @@ class Model:
                 self._table_rows(by)
             if "shown" in self.trials.columns and "shown" not in learner.tables.values():
                 raise InputError("this family keeps a value for each slot, so it cannot use `shown`. Remove that role.")
+            if task == "likelihood" and learner.code:
+                audit(self, learner.code)
+
+    @property
+    def why_no_likelihood(self) -> str | None:
+        reason = self.trials.no_likelihood
+        return reason and f"{reason}, so this model has no exact likelihood. Fit it with `method: abc` or `rnn`."
+
+    @cached_property
+    def why_no_simulation(self) -> str | None:
+        learner = self.learner("simulate")
+        names = [name for source, name in learner.columns if source == "data"]
+        names += [str(self.trials.columns.get(by, by)) for by in learner.tables.values()]
+        for name in names:
+            if not self.trials.behaviour.isdisjoint(matching(name, self.trials.table.columns)):
+                return (
+                    f"it reads column '{name}', which holds what the real subject did or received. Take that from "
+                    "trial.choose and trial.reward, and keep earlier trials in the state."
+                )
+        return None
 
     def trace(self, coefficients: Tensor) -> pl.DataFrame:
         """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
-        learner, engine, data = self._prepare("trace", 1, {})
+        self._require_likelihood()
+        learner, engine, data = self.prepare("trace")
         values = self._on_all_rows(engine.outputs(data, coefficients), 1)[0]
         frame = pl.from_numpy(values, ["loglik", *learner.outputs], orient="row").fill_nan(None)
         loglik = pl.when(self.trials.coded["scored"]).then("loglik")
@@ -156,17 +180,26 @@ class Model:
 
         A `schedule` gives each replicate its own payoffs. Trials that the data leave unscored stay so.
         """
+        if self.why_no_simulation:
+            raise InputError(f"{self.spec.family.name} cannot be simulated: {self.why_no_simulation}")
         unit = self.trials.coded["unit"].to_numpy()
         keys = np.asarray(replicates)[:, None], unit, np.arange(len(unit)) - _run_starts(unit)[unit]
-        columns = learner_for(self._structure, "simulate").columns
+        columns = self.learner("simulate").columns
         draws = {name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"}
-        learner, engine, data = self._prepare("simulate", len(replicates), {**(schedule or {}), **draws})
+        learner, engine, data = self.prepare("simulate", len(replicates), {**(schedule or {}), **draws})
         values = self._on_all_rows(engine.outputs(data, coefficients.flatten(0, 1)), len(replicates))
         values[:, self.trials.coded["missed"].to_numpy()] = math.nan
-        return {name: values[:, :, k] for k, name in enumerate(learner.outputs, 1)}
+        # A payoff column that the family reads by name goes along, so that a refit sees the same one.
+        read = {self._payoff_named(name) for source, name in columns if source == "data"}
+        payoffs = {name: column for name, column in (schedule or {}).items() if name in read}
+        return payoffs | {name: values[:, :, k] for k, name in enumerate(learner.outputs, 1)}
 
-    def _prepare(self, task: Task, n_sets: int, given: Coded) -> tuple[Learner, Engine, Sequences]:
-        learner = learner_for(self._structure, task)
+    def learner(self, task: Task) -> Learner:
+        return learner_for(self._structure, task)
+
+    def prepare(self, task: Task, n_sets: int = 1, given: Coded | None = None) -> tuple[Learner, Engine, Sequences]:
+        """`given` replaces columns of the trials."""
+        learner, given = self.learner(task), given or {}
         keys: dict[str, NDArray[np.int64]] = {}
         sizes = {}
         for by in set(learner.tables.values()):
@@ -176,8 +209,9 @@ class Model:
 
         rows = np.empty((n_sets, len(self.rows), len(learner.columns)))
         for k, (source, name) in enumerate(learner.columns):
-            if source in ("coded", "draw") and name in given:
-                rows[:, :, k] = np.nan_to_num(given[name][:, self.rows], nan=-1)
+            coded = self._payoff_named(name) if source == "data" else name if source in ("coded", "draw") else None
+            if coded and coded in given:
+                rows[:, :, k] = np.nan_to_num(given[coded][:, self.rows], nan=-1)
             else:
                 rows[:, :, k] = keys[name] if source == "key" else self._values(source, name)
         data = Sequences(
@@ -187,6 +221,18 @@ class Model:
         )
         engine = engine_for(learner.program(sizes), self.backend, differentiate=task == "likelihood")
         return learner, engine, data
+
+    def _require_likelihood(self) -> None:
+        if self.why_no_likelihood:
+            raise InputError(self.why_no_likelihood)
+
+    def _payoff_named(self, column: str) -> str | None:
+        """What a schedule calls this column, if it holds an option's payoff."""
+        found = matching(column, self.trials.table.columns)
+        for role in self.spec.family.outcomes:
+            if isinstance(names := self.trials.columns[role], list) and found and found[0] in names:
+                return f"{role}_{names.index(found[0])}"
+        return None
 
     def _values(self, source: Source, name: str) -> Array:
         if source == "design":

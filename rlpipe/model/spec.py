@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from rlpipe.config import ModelConfig, ParameterConfig, validated
 from rlpipe.errors import InputError, suggest, under
@@ -34,9 +35,11 @@ class Spec:
         return {name: form for name, form in self.parameters.items() if isinstance(form, Free)}
 
 
-def specify(config: ModelConfig) -> Spec:
+def specify(config: ModelConfig, folder: Path = Path()) -> Spec:
+    """A user's files are relative to `folder`."""
     with under("family"):
-        family = find_family(config.family)
+        family = find_family(config.family, folder)
+        _check_declaration(family)
     with under("options"):
         options = validated(family.options, config.options)
     for section in ("parameters", "truth"):
@@ -58,6 +61,20 @@ def check_parameter(name: str, family: Family, *key: str | int) -> None:
 def check_inside(value: float, link: Link, *key: str, closed: bool = False) -> None:
     if not (link.lower < value < link.upper or (closed and value in (link.lower, link.upper))):
         raise InputError(f"{value:g} is out of range. Use a value between {link.lower:g} and {link.upper:g}.", key)
+
+
+def _check_declaration(family: Family) -> None:
+    code = family.step.__code__
+    where = f"{code.co_filename}:{code.co_firstlineno}"
+    if not callable(family.state):
+        raise InputError(f"{where}: `state` must be a function, as in state=lambda p: {{'q': [0, 0]}}.")
+    if not isinstance(family.parameters, Mapping):
+        raise InputError(f"{where}: `parameters` must be a dict, as in {{'alpha': rate('learning rate', 0.3)}}.")
+    for name, parameter in family.parameters.items():
+        if not isinstance(parameter, Parameter):
+            raise InputError(f"{where}: declare '{name}' with rate, positive, bounded or real: rate('meaning', 0.3).")
+    if "choice" not in family.responses or not {*family.paid_by} <= {*family.responses}:
+        raise InputError(f"{where}: `responses` must hold 'choice', and every role in `paid_by`. Add what it lacks.")
 
 
 def _default(parameter: Parameter, options: Options) -> ParameterConfig:

@@ -8,10 +8,12 @@ from typing import Any
 
 from rlpipe.config import STAGES, Stage
 from rlpipe.errors import InputError, under
+from rlpipe.families.loading import REFERENCE, digest
 from rlpipe.pipeline.study import Study
 from rlpipe.studies.design import check_size
 
 MAX_SIMULATED_ROWS = 1_000_000_000
+LIKELIHOOD_FREE = ("abc", "rnn")
 
 
 def check_stages(study: Study, asked: Collection[Stage] | None) -> tuple[list[Stage], dict[str, str]]:
@@ -19,8 +21,7 @@ def check_stages(study: Study, asked: Collection[Stage] | None) -> tuple[list[St
     config = study.config
     reasons = {}
     if reason := study.why_not_simulated():
-        remedy = "Add a `task`, or give each option a payoff column"
-        reasons = dict.fromkeys(("simulate", "recovery"), f"these data cannot be simulated: {reason}. {remedy}.")
+        reasons = dict.fromkeys(("simulate", "recovery"), reason)
     elif not any(spec.free for spec in study.specs.values()):
         reasons = {"recovery": "every parameter is fixed, so there is nothing to recover. Give one a formula."}
     for stage in reasons.keys() & set(asked or ()):
@@ -30,6 +31,8 @@ def check_stages(study: Study, asked: Collection[Stage] | None) -> tuple[list[St
     # Validation alone stands for a whole run, so it looks at all the config's stages.
     checked = set(config.stages or STAGES) - reasons.keys() if stages == ["validate"] else stages
     for name, model in study.models.items():
+        if model.why_no_likelihood and study.config.fit_of(name).method not in LIKELIHOOD_FREE:
+            raise InputError(model.why_no_likelihood, ("models", name))
         if "simulate" in checked:
             study.task_for(name)
             with under("simulate", "n_sim"):
@@ -57,6 +60,8 @@ def fingerprints(study: Study) -> dict[str, str]:
     """For each stage, a hash of everything that its results depend on."""
     config = study.config.resolved()
     truth = {name: [model.pop("truth"), model.pop("truth_cor")] for name, model in config["models"].items()}
+    for name, model in config["models"].items():
+        model |= _with_code({"family": study.config.models[name].family, "options": model["options"]}, study)
     drawn = [config["task"], config["seed"]]
     source = [_without_paths(config["data"]), study.table.digest] if config["data"] else [drawn, truth]
     fit = [version("rlpipe"), source, list(config["models"].items()), config["fit"]]
@@ -70,6 +75,13 @@ def fingerprints(study: Study) -> dict[str, str]:
 
 def fingerprint(parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def _with_code(value: Any, study: Study) -> Any:
+    """The content of each of the user's Python files stands for its path."""
+    if isinstance(value, dict):
+        return {key: _with_code(entry, study) for key, entry in value.items()}
+    return digest(value, study.config.folder) if isinstance(value, str) and REFERENCE.fullmatch(value) else value
 
 
 def _without_paths(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Study:
         self.specs = {}
         for name, model in config.models.items():
             with under("models", name):
-                self.specs[name] = specify(model)
+                self.specs[name] = specify(model, config.folder)
         if config.data:
             self.table, data = (
                 load_table(config.data, config.folder, self._column_names(config.data)),
@@ -47,8 +47,14 @@ class Study:
         return make_task(self.config.task, self.models[name].trials if self.config.data else None)
 
     def why_not_simulated(self) -> str | None:
-        reasons = (model.trials.no_schedule for model in self.models.values())
-        return None if self.config.task else next(filter(None, reasons), None)
+        """The reason, and its remedy."""
+        for name, model in self.models.items():
+            if model.trials.no_schedule and not self.config.task:
+                remedy = "Add a `task`, or give each option a payoff column"
+                return f"these data cannot be simulated: {model.trials.no_schedule}. {remedy}."
+            if model.why_no_simulation:
+                return f"{name} cannot be simulated: {model.why_no_simulation}"
+        return None
 
     def truth_needs_fit(self, name: str) -> bool:
         return bool(self.config.data) and not is_complete(self.config.models[name], self.specs[name])

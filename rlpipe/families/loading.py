@@ -1,0 +1,98 @@
+"""Load a user's code from `file.py:name`, and blame its lines for what goes wrong in it."""
+
+import hashlib
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from threading import RLock
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+
+from rlpipe.errors import InputError, suggest
+
+REFERENCE = re.compile(r"(.+\.py):(\w+)")
+_DEFAULTS = RLock()  # PyTorch's are shared by all threads
+
+
+def load(reference: str, folder: Path) -> Any:
+    """The object that `file.py:name` names. The same text at the same path is run only once."""
+    path, name = _split(reference, folder)
+    members = vars(_module(path, _read(path)))
+    if name not in members:
+        module = members["__name__"]
+        own = (key for key, x in members.items() if getattr(getattr(x, "step", x), "__module__", None) == module)
+        raise InputError(f"{path} defines no '{name}'. {suggest(name, own)}")
+    return members[name]
+
+
+def digest(reference: str, folder: Path) -> str:
+    """The reference with a hash of the file's content in place of its path."""
+    path, name = _split(reference, folder)
+    return f"{hashlib.sha256(_read(path)).hexdigest()}:{name}"
+
+
+def place(frames: Iterable[tuple[FrameType, int]], files: Collection[str]) -> str | None:
+    """The first of these frames that lies in one of the files, as `file:line`."""
+    return next((f"{frame.f_code.co_filename}:{n}" for frame, n in frames if frame.f_code.co_filename in files), None)
+
+
+def blame(error: BaseException, files: Collection[str], otherwise: str) -> InputError:
+    """The error, at the last line of the user's that led to it."""
+    where = place(reversed(list(traceback.walk_tb(error.__traceback__))), files) or otherwise
+    if isinstance(error, InputError):
+        return InputError(f"{where}: {error}")
+    gist = str(error).strip().partition("\n")[0].rstrip(".")
+    return InputError(f"{where}: {type(error).__name__}: {gist}. Correct that line.")
+
+
+@contextmanager
+def model_defaults() -> Iterator[None]:
+    """Double precision, so that torch.tensor([0.7, 0.3]) is not rounded; and no `if` inside torch.distributions."""
+    distribution = torch.distributions.Distribution
+    with _DEFAULTS, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")  # a note to PyTorch's developers
+        dtype, validate = torch.get_default_dtype(), distribution._validate_args
+        torch.set_default_dtype(torch.float64)
+        distribution.set_default_validate_args(False)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
+            distribution.set_default_validate_args(validate)
+
+
+def _split(reference: str, folder: Path) -> tuple[Path, str]:
+    if not (match := REFERENCE.fullmatch(reference)):
+        raise InputError(f"cannot use '{reference}'. Write the file and a name in it, as in my_model.py:learner.")
+    return (folder / Path(match[1]).expanduser()).resolve(), match[2]
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. The path is relative to the config.") from None
+
+
+@lru_cache(maxsize=256)
+def _module(path: Path, source: bytes) -> ModuleType:
+    """Run from its text, since importing would leave bytecode behind and confuse files of one name."""
+    module = ModuleType(f"_rlpipe_own_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses and pydantic look their module up
+    try:
+        with model_defaults():
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except SyntaxError as error:
+        where = f"{error.filename or path}:{error.lineno or 1}"
+        raise InputError(f"{where}: {error.msg}. Correct the Python there.") from None
+    except (Exception, SystemExit) as error:
+        raise blame(error, [str(path)], str(path)) from None
+    return module
