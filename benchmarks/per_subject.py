@@ -34,15 +34,22 @@ def peer(python):
     return median(run["seconds"] for run in runs), runs[0]["logliks"]
 
 
+def ours(intervals):
+    """Estimation alone, the whole call from the file to the tables, and the log-likelihoods."""
+    fits, overrides = [], [f"fit.intervals={intervals}"]
+    whole = seconds(lambda: fits.append(rlpipe.fit(STUDY, overrides=overrides, threads=1, save=False).fits))
+    logliks = fits[-1].sort(fits[-1]["subject"].cast(int))["loglik"].to_numpy()
+    return median(fit["seconds"].sum() for fit in fits[1:]), whole, logliks
+
+
 def main(python):
-    fits = []
-    whole = seconds(lambda: fits.append(rlpipe.fit(STUDY, threads=1, save=False).fits))
-    ours = median(fit["seconds"].sum() for fit in fits[1:])
-    theirs, logliks = peer(python)
-    shortfall = (logliks - fits[-1].sort(fits[-1]["subject"].cast(int))["loglik"].to_numpy()).max()
-    times = (f"{1000 * time:,.0f}" for time in (theirs, ours, whole))
-    row = (*times, f"{theirs / ours:.0f}x", f"{theirs / whole:.0f}x", f"{shortfall:.1g}")
-    show(["Numba and SciPy (ms)", "mle", "Whole call", "Ratio", "Ratio, whole call", "Worst loglik shortfall"], [row])
+    theirs, peaks = peer(python)
+    rows = []
+    for intervals in ("wald", "auto"):  # the peer gives none
+        alone, whole, logliks = ours(intervals)
+        times = (f"{1000 * time:,.0f}" for time in (theirs, alone, whole))
+        rows.append((intervals, *times, f"{theirs / alone:.0f}x", f"{(peaks - logliks).max():.1g}"))
+    show(["Intervals", "Numba and SciPy (ms)", "mle", "Whole call", "Ratio", "Worst loglik shortfall"], rows)
 
 
 if __name__ == "__main__":

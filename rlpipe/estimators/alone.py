@@ -8,20 +8,22 @@ from scipy.special import bdtr
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators.cells import Cells, check_wald, subject_designs
+from rlpipe.estimators.cells import Cells, check_intervals, subject_designs
 from rlpipe.estimators.diagnose import FLAT_SE
 from rlpipe.estimators.intervals import Z
+from rlpipe.estimators.limits import profile_ends
 from rlpipe.estimators.multistart import default_starts, in_lanes, search_globally
 from rlpipe.estimators.optimise import information, safe_inverse
 from rlpipe.estimators.penalty import Penalty, penalties
 from rlpipe.estimators.result import Estimates, Quantity, long_table
 from rlpipe.model import Likelihood, Model
 
+USUAL = (0.25, 0.75)  # as shares of the range of guesses
 MAD_TO_SD = 1.482602218505602
 
 
 def prepare_alone(model: Model, settings: Fit) -> tuple[list[Cells], list[Penalty]]:
-    check_wald(settings)
+    check_intervals(settings, "wald", "profile")
     designs = subject_designs(model, settings.method)
     return designs, penalties(model, designs) if settings.method == "map" else []
 
@@ -53,9 +55,27 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     covariance = safe_inverse(curvature, 1e-8)
     covariance[~converged | (torch.linalg.eigvalsh(curvature.nan_to_num(0, 0, 0)) < -1e-3).any(1)] = math.nan
 
-    x, covariance = x.unflatten(0, shape), covariance.unflatten(0, shape)
-    terms = _with_errors(to_terms, x, covariance)
     bounded, flat = _flags(designs, x, covariance)
+    flagged = torch.stack([~converged, *bounded, *flat]).any(0)
+    profiled = units[converged & ((flagged & (settings.intervals == "auto")) | (settings.intervals == "profile"))]
+
+    def with_intervals(weights: Tensor) -> Tensor:
+        """[data set, subject, function, (estimate, lower, upper)], for weights [unit, function, coordinate]."""
+        values = _wald(_with_errors(weights, x, covariance))
+        if len(owners := profiled.repeat_interleave(weights.shape[1])):
+            usual = guess(x.new_tensor(USUAL)[:, None].expand(-1, x.shape[1]))
+            ends = profile_ends(objective, owners, x[owners], weights[profiled].flatten(0, 1), usual)
+            values[profiled, :, 1:] = ends.view(len(profiled), -1, 2)
+        return values.unflatten(0, shape)
+
+    terms = _with_errors(to_terms, x, covariance)
+    terms[flagged, :, 1] = math.nan
+    terms = terms.unflatten(0, shape)
+    cells = [
+        _cell_table(model, design, with_intervals(weights.expand(len(x), -1, -1))[0])
+        for design, weights in zip(designs, _cell_weights(designs), strict=True)
+        if likelihood.n_sets == 1 and design.labels and len(design.labels) > 1
+    ]
     subject_fits = pl.DataFrame(
         {
             "loglik": loglik.numpy(),
@@ -71,12 +91,12 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
         pl.DataFrame({"loglik": loglik.view(shape).sum(1).numpy(), "status": status}, nan_to_null=True),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
         summarise_subjects(terms),
-        model.to_natural(_wald(_with_errors(predictors.averages @ to_coefficients, x, covariance))),
-        x @ to_coefficients.T,
+        model.to_natural(with_intervals((predictors.averages @ to_coefficients).repeat(likelihood.n_sets, 1, 1))),
+        (x @ to_coefficients.T).unflatten(0, shape),
         subject_logliks=loglik.view(shape),
         subject_fits=subject_fits,
         subject_terms=terms,
-        tables=_cell_table(model, designs, x[0], covariance[0]) if likelihood.n_sets == 1 else {},
+        tables={"cells": pl.concat(cells)} if cells else {},
     )
 
 
@@ -112,18 +132,18 @@ def _wald(values: Tensor) -> Tensor:
     return torch.stack([estimate, estimate - Z * se, estimate + Z * se], -1)
 
 
-def _by_parameter(designs: list[Cells], x: Tensor, covariance: Tensor) -> list[Tensor]:
-    """For each parameter, [..., cell, (estimate, se)] on the link scale. With a covariate, the coordinates' cells."""
-    coordinates = torch.eye(x.shape[-1], dtype=x.dtype).split([len(design.terms) for design in designs])
+def _cell_weights(designs: list[Cells]) -> list[Tensor]:
+    """For each parameter, [cell, coordinate]. With a covariate, the coordinates' own cells stand for them all."""
+    sizes = [len(design.terms) for design in designs]
     return [
-        _with_errors(design.rows @ design.to_terms @ own if design.labels else design.unit * own, x, covariance)
-        for design, own in zip(designs, coordinates, strict=True)
+        design.rows @ design.to_terms @ own if design.labels else design.unit * own
+        for design, own in zip(designs, torch.eye(sum(sizes), dtype=torch.float64).split(sizes), strict=True)
     ]
 
 
 def _flags(designs: list[Cells], x: Tensor, covariance: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """For each parameter [unit]: whether a cell is on a bound, and whether one that is not is undetermined."""
-    cells = [own.flatten(0, 1) for own in _by_parameter(designs, x, covariance)]
+    cells = [_with_errors(weights, x, covariance) for weights in _cell_weights(designs)]
     ends = [design.at_bound(own[..., 0]) for design, own in zip(designs, cells, strict=True)]
     flat = [(~own[..., 1].isfinite() & ~end).any(1) for own, end in zip(cells, ends, strict=True)]
     return [end.any(1) for end in ends], flat
@@ -135,15 +155,7 @@ def _names(designs: list[Cells], flags: list[Tensor]) -> pl.Series | None:
     return pl.Series(names, dtype=pl.String) if designs else None
 
 
-def _cell_table(model: Model, designs: list[Cells], x: Tensor, covariance: Tensor) -> dict[str, pl.DataFrame]:
-    tables = [
-        long_table(
-            design.link.to_natural(_wald(cells)),
-            ["estimate", "lower", "upper"],
-            pl.DataFrame({"subject": model.subjects}),
-            pl.DataFrame({"parameter": design.name, "cell": design.labels}),
-        ).with_columns(at_bound=design.at_bound(cells[..., 0]).flatten().numpy())
-        for design, cells in zip(designs, _by_parameter(designs, x, covariance), strict=True)
-        if design.labels and len(design.labels) > 1
-    ]
-    return {"cells": pl.concat(tables)} if tables else {}
+def _cell_table(model: Model, design: Cells, values: Tensor) -> pl.DataFrame:
+    labels = pl.DataFrame({"subject": model.subjects}), pl.DataFrame({"parameter": design.name, "cell": design.labels})
+    table = long_table(design.link.to_natural(values), ["estimate", "lower", "upper"], *labels)
+    return table.with_columns(at_bound=design.at_bound(values[..., 0]).flatten().numpy())

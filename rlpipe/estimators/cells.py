@@ -104,6 +104,7 @@ def check_subject_effects_only(model: Model, method: str) -> None:
                 raise InputError(f"{method} has no smooths, nor groups other than subjects. Use method: hierarchical.")
 
 
-def check_wald(settings: Fit) -> None:
-    if settings.intervals not in ("auto", "wald"):
-        raise InputError(f"{settings.method} has Wald intervals only. Use intervals: auto.", ("fit", "intervals"))
+def check_intervals(settings: Fit, *offered: str) -> None:
+    if settings.intervals not in ("auto", *offered):
+        message = f"{settings.method} has no {settings.intervals} intervals. Use auto or {' or '.join(offered)}."
+        raise InputError(message, ("fit", "intervals"))

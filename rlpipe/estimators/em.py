@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
-from rlpipe.estimators.cells import check_subject_effects_only, check_wald
+from rlpipe.estimators.cells import check_intervals, check_subject_effects_only
 from rlpipe.estimators.diagnose import FLAT_SE
 from rlpipe.estimators.hierarchical import chart_of
 from rlpipe.estimators.intervals import Z
@@ -23,7 +23,7 @@ MIN_CURVATURE = 0.1  # of a posterior, as a share of the prior's
 
 
 def check_em(model: Model, settings: Fit) -> None:
-    check_wald(settings)
+    check_intervals(settings, "wald")
     check_subject_effects_only(model, "em")
     predictors = model.predictors
     for k, (name, term) in enumerate(predictors.coefficients):

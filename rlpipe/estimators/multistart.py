@@ -65,11 +65,11 @@ def _search(objective: Objective, units: Tensor, guesses: Tensor, jumps: Tensor)
     # Each start is the best of its own few guesses. The best overall would crowd on one hill, or on chance's plateau.
     values = objective(units.repeat_interleave(len(guesses)), guesses.repeat(len(units), 1))[0]
     picks = _ranked(values).view(len(units), -1, GUESSES_PER_START).argmax(2)
-    x, value = _climb(objective, units, guesses[picks + GUESSES_PER_START * torch.arange(picks.shape[1])])
+    x, value = climb(objective, units, guesses[picks + GUESSES_PER_START * torch.arange(picks.shape[1])])
 
     live = torch.arange(len(units))
     for _ in range(MAX_ROUNDS):
-        rival, height = _climb(objective, units[live], _neighbours(x[live], jumps))
+        rival, height = climb(objective, units[live], _neighbours(x[live], jumps))
         gain = height - value[live]
         x[live[gain > 0]], value[live[gain > 0]] = rival[gain > 0], height[gain > 0]
         if not len(live := live[gain > 10 * ROUGH_GAIN]):
@@ -86,12 +86,16 @@ def _neighbours(x: Tensor, jumps: Tensor) -> Tensor:
     return torch.where(moved, jumps, x[:, None, None]).flatten(1, 2)
 
 
-def _climb(objective: Objective, units: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-    """The highest point that each unit reaches from its starts [unit, start, coordinate], and its value."""
+def climb(objective: Objective, units: Tensor, starts: Tensor, free: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The highest point that each unit reaches from its starts [unit, start, coordinate], and its value.
+
+    `free` [unit, coordinate, coordinate] projects on the directions in which it may move.
+    """
     problems, x = units.repeat_interleave(starts.shape[1]), starts.flatten(0, 1)
     value, gradient = objective(problems, x)
-    scale = 1 / gradient.abs().amax(1).clamp(min=1e-3)  # so that the first step is a large one, however flat the place
-    inverse = scale[:, None, None] * torch.eye(x.shape[1], dtype=x.dtype)
+    inverse = torch.ones_like(x).diag_embed() if free is None else free.repeat_interleave(starts.shape[1], 0)
+    slope = inverse.bmm(gradient[:, :, None]).abs().amax(1, keepdim=True)
+    inverse /= slope.clamp(min=1e-3)  # so that the first step is a large one, however flat the place
     summit = maximise(objective, problems, x, inverse, ROUGH_GAIN, MAX_STEPS, (value, gradient))
     height, best = _ranked(summit.value).view(starts.shape[:2]).max(1)
     return summit.x.view(starts.shape)[torch.arange(len(units)), best], height

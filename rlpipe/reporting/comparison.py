@@ -26,13 +26,13 @@ def verdict(results: Results) -> Verdict:
     criterion = CRITERIA[best["criterion"]]
     if unsound := ranked.filter(~pl.col("converged"))["model"].to_list():
         return Verdict("Cannot tell", f"Not every fit of {listing(unsound)} converged, so mend that first.", "bad")
-    lead = f"{best['model']} has the lowest {criterion}"
+    lead = f"It has the lowest {criterion}"
     if best["se"] is None:
         return Verdict(best["model"], f"{lead}, by {others[0]['difference']:.1f}, for this one subject.", "plain")
     if close := [row["model"] for row in others if row["difference"] <= CLEAR * row["se"] + 1e-6]:
         verb = "is" if len(close) == 1 else "are"
         answer, tone = "None clearly", "caution"
-        reason = f"{lead}, but {listing(close)} {verb} within {CLEAR} standard errors of it."
+        reason = f"{best['model']} has the lowest {criterion}, but {listing(close)} {verb} within {CLEAR} SEs of it."
     else:
         answer, tone = best["model"], "good"
         reason = f"{lead}, {others[0]['difference']:.1f} (SE {others[0]['se']:.1f}) below that of {others[0]['model']}."
@@ -75,7 +75,7 @@ def figure(results: Results) -> Iterator[Figure]:
     rows = ranked.select(
         "model", "difference", "frequency", lower=pl.col("difference") - reach, upper=pl.col("difference") + reach
     )
-    x = axis("lower", zero=True)
+    x = axis("lower", zero=True) | {"axis": {"tickCount": 3}}
     gaps = [
         guide(x=0),
         mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y),

@@ -49,6 +49,11 @@ INTERVALS = {
         "of the same form, with spreads on the log scale and correlations on Fisher's z",
     ),
 }
+SUBJECT_INTERVALS = {
+    "auto": "are Wald intervals on the link scale, or profiles where an estimate was on a bound or undetermined",
+    "wald": "are Wald intervals on the link scale",
+    "profile": "are profiles of the function maximised",
+}
 
 
 def paragraph(view: View) -> str:
@@ -111,7 +116,8 @@ def _alone(view: View, kinds: list[str]) -> str:
         f"Each subject was fitted alone, so that subject effects in the formulas played no part, {aim}. The search "
         f"was by BFGS from {count(view.about['fit']['starts'] or default_starts(n_terms), 'start')}, and then from the "
         "best point with each estimate moved in turn across its range, until that gained nothing. The 95% intervals "
-        "are Wald intervals on the link scale. The population is described by the median of the subjects' estimates."
+        f"{SUBJECT_INTERVALS[view.about['fit']['intervals']]}. The population is described by the median of the "
+        "subjects' estimates."
     )
     if "fits" not in view:
         return text

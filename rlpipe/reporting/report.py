@@ -31,7 +31,8 @@ class Section(NamedTuple):
 
 def _model(view: View) -> Iterator[Block]:
     yield from study.model_summary(view.about)
-    yield Verbatim(view.about["description"])
+    if view.about["description"]:
+        yield Verbatim(view.about["description"])
     yield from fit.parts_left_out(view)
 
 

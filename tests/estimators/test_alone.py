@@ -101,6 +101,21 @@ def test_an_estimate_on_a_bound_is_flagged_and_is_no_failure(learners):
     assert results.subjects.filter(parameter="tau")["estimate"].to_list() == pytest.approx([0.5] * 6, abs=1e-6)
 
 
+@pytest.mark.parametrize(("limit", "intervals"), [(2.5, "auto"), (20, "profile")])
+def test_profiles_end_where_the_likelihood_has_fallen_far_enough(learners, limit, intervals):
+    own = learners.filter(id=1)
+    results = fit(own, {"tau": {"bounds": [0, limit]}}, fit=MLE | {"intervals": intervals})
+    assert results.fits["at_bound"].item() == ("tau" if intervals == "auto" else None)
+    for name, *ends in results.subjects.select("parameter", "lower", "upper").iter_rows():
+        for end in ends:
+            if name == "alpha":
+                height = best(lambda tau, a=end: loglik(own, a, a, tau), [(0, limit)])
+            else:
+                height = best(lambda a, tau=end: loglik(own, a, a, tau), [(0, 1)])
+            root = math.sqrt(2 * max(0, results.fits["loglik"].item() - height))
+            assert root < 1.96 if end in (0, 1, limit) else root == pytest.approx(1.96, abs=0.02)
+
+
 def test_a_rate_of_one_in_a_hundred_thousand_is_found(learners):
     """With payoffs this large, a slow rate is an ordinary one."""
     own = learners.filter(id=1).with_columns(pl.col("pay1", "pay2") * 10_000)
@@ -128,7 +143,7 @@ def test_a_model_with_nothing_free_is_evaluated(learners):
         ({"alpha": "~ 1 + (trial | id)"}, MLE, "Add trial"),
         ({"alpha": "~ s(trial)"}, MLE, "no smooths"),
         ({}, MAP, "map needs a prior"),
-        ({}, MLE | {"intervals": "bootstrap"}, "fit.intervals: mle has Wald"),
+        ({}, MLE | {"intervals": "bootstrap"}, "fit.intervals: mle has no bootstrap"),
         ({"alpha": {"prior": "beta(0.5, 2)"}}, MAP, "infinite at a bound"),
         ({"alpha": {"formula": "~ trial", "prior": "beta(2, 2)"}}, MAP, "a covariate has no cells"),
         ({"alpha": {"prior": {"intercept": "normal(0, 1)"}}}, MAP, "Did you mean 'Intercept'"),
