@@ -1,35 +1,63 @@
-"""The likelihood with its gradient on one core, fused against eager, in nanoseconds per trial and lane."""
+"""The likelihood with its gradient on one core, fused against eager, in nanoseconds per trial and lane.
 
+python benchmarks/kernel.py [FAMILY ...] [--large]
+"""
+
+from argparse import ArgumentParser
 from functools import partial
 from time import perf_counter
 
 import torch
-from common import seconds, show, simulated_study
+from common import seconds, show
 
+from rlpipe import family_study
+from rlpipe.config import load_config
 from rlpipe.engine import Backend
 from rlpipe.families import FAMILIES
 from rlpipe.model import Model
+from rlpipe.pipeline.study import Study
 
-SIZES = [(40, 100, 8), (200, 100, 256)]
+SMALL, LARGE = (40, 100, 8), (200, 100, 256)
+
+
+def model_of(family, n_subjects, n_trials, **task):
+    sizes = {"n_subjects": n_subjects, "n_trials": n_trials, **task}
+    config = load_config(family_study(family), [f"task.{key}={value}" for key, value in sizes.items()])
+    (model,) = Study(config, Backend()).models.values()
+    return model
+
+
+def nanoseconds(model, n_lanes, repeats):
+    typical = torch.tensor([model.typical_predictor(name) for name, _ in model.predictors.coefficients])
+    n_subjects = len(model.subjects)
+    lanes = typical[:, None] + 0.1 * torch.randn(n_subjects, len(typical), n_lanes, dtype=torch.float64)
+    call = partial(model.likelihood(), torch.arange(n_subjects), lanes)
+    return 1e9 * seconds(call, repeats) / (model.n_obs * n_lanes)
 
 
 def measure(family, n_subjects, n_trials, n_lanes):
-    (model,) = simulated_study(family, n_subjects, n_trials).models.values()
+    model = model_of(family, n_subjects, n_trials)
     began = perf_counter()
-    fused = model.likelihood()
+    model.likelihood()
     compiling = perf_counter() - began
-    eager = Model(model.spec, model.trials, Backend("eager")).likelihood()
-    typical = torch.tensor([model.typical_predictor(name) for name, _ in model.predictors.coefficients])
-    lanes = typical[:, None] + 0.1 * torch.randn(n_subjects, len(typical), n_lanes, dtype=torch.float64)
-    fast, slow = (
-        1e9 * seconds(partial(likelihood, torch.arange(n_subjects), lanes), repeats) / (model.n_obs * n_lanes)
-        for likelihood, repeats in ((fused, 15), (eager, 3))
-    )
-    return f"{compiling:.2f}", f"{fast:.1f}", f"{slow:,.0f}", f"{slow / fast:.0f}x"
+    fast = nanoseconds(model, n_lanes, 25)
+    slow = nanoseconds(Model(model.spec, model.trials, Backend("eager")), n_lanes, 3)
+    return family, f"{compiling:.2f}", f"{fast:.1f}", f"{slow:,.0f}", f"{slow / fast:.0f}x"
 
 
 if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("families", nargs="*", metavar="FAMILY", help="default: all but the aliases of others")
+    parser.add_argument("--large", action="store_true", help="200 subjects and 256 lanes, not 40 and 8")
+    given = parser.parse_args()
     torch.set_num_threads(1)
-    rows = [(family, *measure(family, *SIZES[0]), *measure(family, *SIZES[1])[1:]) for family in FAMILIES]
-    small, large = (" x ".join(map(str, size)) for size in SIZES)
-    show(["Family", "Compile (s)", f"Fused, {small}", "Eager", "Ratio", f"Fused, {large}", "Eager", "Ratio"], rows)
+    size = LARGE if given.large else SMALL
+    names = given.families or [name for name, family in FAMILIES.items() if not family.alias]
+    fused = f"Fused, {' x '.join(map(str, size))}"
+    show(["Family", "Compile (s)", fused, "Eager", "Ratio"], [measure(name, *size) for name in names])
+
+    few, many = (nanoseconds(model_of("gng_m4", *size[:2], n_stimuli=n), size[2], 25) for n in (4, 24))
+    show(
+        ["Go/no-go", "4 stimuli", "24 stimuli", "Ratio"],
+        [("gng_m4", f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}x")],
+    )

@@ -47,10 +47,11 @@ def _starts(trials: Trials, options: Options) -> dict[str, float]:
 def rlddm(s: State, p: Values, trial: Trial) -> None:
     """The delta rule driving a diffusion, which gives the choice and its response time.
 
-    Q starts at q0.  Evidence starts at bias bs, and drifts at drift (Q[2] - Q[1]) with unit noise until it reaches 0
-    (option 1) or bs (option 2).  rt is that time plus ndt, in seconds.  Q[c] += alpha (r - Q[c]).
-    The trace's p is the joint density of choice and rt. Where that is all but 0 (below about exp(-50), as when
-    rt <= ndt) its logarithm falls along a steep line. Remove fast guesses first: one holds its subject's ndt below it.
+    Q starts at q0.  Evidence starts at bias bs, and drifts at drift (Q[2] - Q[1]) with unit noise.
+    It stops at 0 (option 1) or at bs (option 2).  rt is that time plus ndt, in seconds.  Q[c] += alpha (r - Q[c]).
+    The trace's p is the joint density of the choice and rt.
+    Below a density of about exp(-50), as when rt <= ndt, its logarithm follows a steep line and stays finite.
+    Remove fast guesses first: a single one holds its subject's ndt below it.
     """
     drift = p.drift * (s.q[1] - s.q[0])
     chosen = trial.choose(Wiener(drift, p.bs, p.bias, p.ndt))

@@ -123,7 +123,7 @@ def igt_pvl_decay(s: State, p: Values, trial: Trial) -> None:
             "weight of value against perseverance",
             0.5,
             default=0.5,
-            why_fixed="cons, epP and epN can undo any change in it, whatever the data",
+            why_fixed="cons, epP and epN can undo any change in it, unless one of them is fixed",
         ),
     }
     | INITIAL,

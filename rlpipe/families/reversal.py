@@ -1,6 +1,7 @@
 """Learners for probabilistic reversal: two options, of which one is the better at any time."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +26,7 @@ from rlpipe.families.parts import (
 from rlpipe.families.rules import Softmax
 from rlpipe.families.trial import Trial
 
-SIGNED = {"reward": "signed_outcome", "derive": {"signed_outcome": "SIGN(outcome)"}}
+SIGNED: dict[str, Any] = {"reward": "signed_outcome", "derive": {"signed_outcome": "SIGN(outcome)"}}
 SHARED = {"responses": {"choice": 2}, "layouts": hbayesdm(**SIGNED), "task": "prl"}
 FICTITIOUS = SHARED | {"state": lambda p: {"ev": [0, 0]}, "check": both_signs}
 BETA = inverse_temperature(2)

@@ -36,16 +36,16 @@ def show_catalogue(name: str | None) -> None:
 
 def catalogue_markdown() -> str:
     """The same facts as a docs page."""
-    blocks = [_overview(), *(block for family in FAMILIES.values() for block in _entry(family))]
+    blocks = [_overview(), *(block for family in _in_order() for block in _entry(family))]
     return "\n\n".join([OPENING, *map(_markdown, blocks)]) + "\n"
 
 
+def _in_order() -> list[Family]:
+    return [FAMILIES[name] for name in sorted(FAMILIES, key=str.casefold)]
+
+
 def _overview() -> Grid:
-    rows = [
-        (name, ", ".join(key for key, p in found.parameters.items() if p.default is None), _brief(found))
-        for name, found in FAMILIES.items()
-    ]
-    return Grid(("Family", "Estimated by default", "Description"), rows, n_labels=3)
+    return Grid(("Family", "Description"), [(family.name, _brief(family)) for family in _in_order()], n_labels=2)
 
 
 def _brief(family: Family) -> str:
@@ -55,7 +55,7 @@ def _brief(family: Family) -> str:
 def _entry(family: Family) -> Iterator[Block]:
     yield from (Heading(family.name), Note(_brief(family)))
     if equations := family.description.partition("\n")[2]:
-        yield Verbatim(equations.strip())
+        yield Verbatim(equations.strip().replace(".  ", ".\n"))
     rows = [
         (name, p.meaning, str(p.link), _default(p), f"{p.typical:g}{SCALING.get(p.payoff_power, '')}", f"{p.sd:g}")
         for name, p in family.parameters.items()

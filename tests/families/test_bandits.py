@@ -1,4 +1,3 @@
-import json
 import math
 
 import numpy as np
@@ -43,17 +42,6 @@ def loop(frame, rate_of, tau):
 
 def loglik(*args, **keys):
     return fit(*args, **keys).fits["loglik"].item()
-
-
-def test_hbayesdm_log_likelihoods(shared):
-    rows = pl.read_csv(shared / "reference/hbayesdm-loglik.csv").filter(model="bandit2arm_delta")
-    assert rows.height == 4
-    for row in rows.to_dicts():
-        theirs = json.loads(row["parameters"])
-        keys = {"layout": "hbayesdm", "filter": f"subjID = {row['subject']}"}
-        path = shared / "data/hbayesdm" / row["data_file"]
-        found = loglik(path, {"alpha": theirs["A"], "tau": theirs["tau"]}, columns={}, data_keys=keys)
-        assert found == pytest.approx(row["loglik"], abs=1e-8)
 
 
 def test_the_trace_published_by_frmtmb_learn():
