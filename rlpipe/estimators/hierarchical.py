@@ -22,7 +22,7 @@ from rlpipe.estimators.result import Estimates, Quantity, correlation_of
 from rlpipe.estimators.search import Maximum, restart, search
 from rlpipe.model import Likelihood, Model
 
-MAX_QUADRATURE_EFFECTS = 4
+MAX_QUADRATURE_EFFECTS = 3
 N_GUESSES = 16
 N_RESTARTS = 3
 

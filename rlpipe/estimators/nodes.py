@@ -21,8 +21,8 @@ Method = Literal["quadrature", "importance"]
 MAX_NODES = 40_000
 HERMITE_POINTS = {1: (8, 16), 2: (4, 6), 3: (3, 4, 6)}
 STRETCH = 0.5
-DRAWS = (128, 512, 2048, 8192, 32768)
-TAIL_DEGREES = 8
+DRAWS_PER_EFFECT = 12  # with fewer, a search can climb the sampling error
+TAIL_DEGREES = (8, 5, 4, 4, 4)  # more draws can afford heavier tails
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ def ladder(method: Method, n_effects: int) -> tuple[Rung, ...]:
     if n_effects == 0:
         return (Rung(1, cache(partial(_gauss_hermite, 0, 1))),)
     if method == "importance":
-        return tuple(Rung(count, cache(partial(_sobol, n_effects, count))) for count in DRAWS)
+        fewest = 2 ** math.ceil(math.log2(DRAWS_PER_EFFECT * max(n_effects, 4)))
+        draws = ((fewest * 4**level, degrees) for level, degrees in enumerate(TAIL_DEGREES))
+        return tuple(Rung(n, cache(partial(_sobol, n_effects, n, degrees))) for n, degrees in draws if n <= MAX_NODES)
     counts = HERMITE_POINTS.get(n_effects, (3, 4))
     rungs = [Rung(count**n_effects, cache(partial(_gauss_hermite, n_effects, count))) for count in counts]
     for level in range(7):
@@ -93,11 +95,11 @@ def _count_in_ball(n_effects: int, radius: float) -> int:
     return int(np.polynomial.polynomial.polypow(by_square, n_effects, n_effects)[: limit + 1].sum())
 
 
-def _sobol(n_effects: int, count: int) -> Nodes:
+def _sobol(n_effects: int, count: int, degrees: int) -> Nodes:
     """Mirrored pairs of scrambled Sobol points, under Student's t on each axis."""
     cube = torch.quasirandom.SobolEngine(n_effects, scramble=True, seed=0).draw(count // 2, dtype=torch.float64)
-    half = torch.from_numpy(stdtrit(TAIL_DEGREES, cube.T.numpy().clip(1e-9, 1 - 1e-9)))
+    half = torch.from_numpy(stdtrit(degrees, cube.T.numpy().clip(1e-9, 1 - 1e-9)))
     z = torch.cat([half, -half], 1)
-    log_weights = ((TAIL_DEGREES + 1) / 2 * (z.square() / TAIL_DEGREES).log1p() - z.square() / 2).sum(0)
+    log_weights = ((degrees + 1) / 2 * (z.square() / degrees).log1p() - z.square() / 2).sum(0)
     root = torch.linalg.cholesky((z * log_weights.softmax(0)) @ z.T)  # makes the second moments exact
     return Nodes.of(torch.linalg.solve_triangular(root, z, upper=False), log_weights)

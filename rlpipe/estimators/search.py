@@ -10,6 +10,7 @@ from rlpipe.estimators.marginal import Marginal
 from rlpipe.estimators.optimise import information, maximise, probe, safe_inverse
 
 MAX_ROUNDS = 30
+PATIENCE = 2
 STEPS_PER_ROUND = 25
 STALE_GAIN = 3.0  # after a climb this large, the sites belong to another place
 SHARED_STALE_GAIN = 2e-3  # no finer rule checks the shared effects' anchor, so it has to settle
@@ -29,9 +30,11 @@ class Target(NamedTuple):
     """Past this many, each digit costs dearly, so the target widens..."""
     slack: float
     """...up to this factor."""
+    adding: float
+    """The power of the number of subjects with which their errors add up."""
 
 
-TARGETS = {"quadrature": Target((0.02, 0.02), 64, 5), "importance": Target((0.4, 0.1), 512, 2.5)}
+TARGETS = {"quadrature": Target((0.02, 0.02), 64, 5, 1), "importance": Target((0.4, 0.1), 512, 2.5, 0.5)}
 
 
 @dataclass
@@ -111,13 +114,13 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
         tolerance, max_steps = (0.3, 6) if round_number == 0 else (GAIN_TOLERANCE, STEPS_PER_ROUND)
         summit = maximise(marginal, live, best.x[live], inverse[live], tolerance, max_steps, known)
         best.x[live], inverse[live] = summit.x, summit.inverse
-        rough[live] = (summit.climbed > STALE_GAIN) | (summit.remaining > CONVERGED_SHIFT**2 / 2)
-        if round_number == 0:
-            rough[live] = True
-
+        rough[live] = summit.remaining > CONVERGED_SHIFT**2 / 2 if round_number else False
+        near = ~rough[live] & (summit.climbed < stale_gain) & (round_number > 0)
         done = ~summit.value.isfinite()
-        if len(near := (~rough[live] & ~done & (summit.climbed < stale_gain)).nonzero()[:, 0]):
-            done[near] = _finish(marginal, live[near], best, inverse)
+        if round_number >= PATIENCE and len(restless := live[~near & ~done]):
+            _refine(marginal, restless, best, inverse[restless])  # it may be climbing the errors of a coarse rule
+        if len(some := (near & ~done).nonzero()[:, 0]):
+            done[some] = _finish(marginal, live[some], best, inverse)
         live = live[~done]
         if not len(live):
             break
@@ -140,7 +143,9 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
     step = inverse[problems].bmm(gradient[:, :, None])[:, :, 0]
     sizes, directions = torch.linalg.eigh(curvature)
-    saddle = sizes[:, 0] < -10 * MIN_CURVATURE
+    # Among the fixed terms, a curvature just below zero is a flat ridge, which no push would mend.
+    among_fixed = directions[:, : marginal.chart.sizes[0], 0].norm(dim=1) > 0.5
+    saddle = sizes[:, 0] < torch.where(among_fixed, -10 * MIN_CURVATURE, 0)
     moves = step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()
     close = moves.amax(1) < CONVERGED_SHIFT + 2 * best.error[problems, 1]
 
@@ -174,7 +179,8 @@ def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     error = torch.maximum(each.sum(1).abs(), each.norm(dim=1))  # errors that happen to cancel are no sign of accuracy
     blame, excess = (each.abs() / tolerance).amax(2), (error / tolerance).amax(1)
     slack = (x.new_tensor(marginal.node_counts)[rungs].mean(1) / target.cheap_nodes).sqrt().clamp(1, target.slack)
-    climb = (excess > slack)[:, None] & (blame * rungs.shape[1] > slack[:, None]) & (rungs + 1 < top)
+    share = torch.minimum(slack / rungs.shape[1] ** target.adding, blame.mean(1)) * 0.8
+    climb = (excess > slack)[:, None] & (blame > share[:, None]) & (rungs + 1 < top)
     marginal.rungs[problems] = rungs + climb
     best.correction[problems], best.error[problems] = value_error, torch.stack([error[:, 0], error[:, 1:].amax(1)], 1)
     best.accurate[problems] = excess <= target.slack
