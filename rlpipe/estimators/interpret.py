@@ -49,7 +49,8 @@ def reliability_table(model: Model, mean: Tensor, covariance: Tensor) -> pl.Data
     Its square root is the correlation to expect between the estimates and the true values.
     """
     averages, varying = model.predictors.averages, {name for name, _ in model.predictors.effects}
-    signal = torch.einsum("spc,sc->sp", averages, mean).var(0, correction=0)
+    estimates = torch.einsum("spc,sc->sp", averages, mean)
+    signal = (estimates - estimates.mean(0)).square().mean(0)
     noise = torch.einsum("spc,scd,spd->sp", averages, covariance, averages).mean(0)
     shares = zip(model.spec.free, (signal / (signal + noise + 1e-8)).tolist(), strict=True)
     rows = [(name, share) for name, share in shares if name in varying]
