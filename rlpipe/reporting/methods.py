@@ -151,8 +151,11 @@ def _hierarchical(view: View, kinds: list[str]) -> str:
     intervals = f"The 95% intervals of fixed effects {effects}."
     fitted = view["fits"].row(0, named=True) if "fits" in view and not view.by else None
     status = _status(view)
+    stated = {name: form["prior"] for name, form in view.config["models"][view.name]["parameters"].items()}
+    written = [f"{name}: {text if isinstance(text, str) else settings(text)}" for name, text in stated.items() if text]
+    priors = f"penalised by priors ({'; '.join(written)})" if written else "with no prior"
     if "sd" not in kinds:
-        return f"Estimates are by maximum likelihood, with no random subject effects.{status} {intervals}"
+        return f"Estimates maximise the likelihood, {priors}. There were no random subject effects.{status} {intervals}"
 
     method = fitted["integration"] if fitted else view.about["fit"]["integration"]
     if method == "auto":
@@ -162,7 +165,7 @@ def _hierarchical(view: View, kinds: list[str]) -> str:
     if fitted and fitted["loglik_error"] is not None:
         error = f" The integration error, judged by the last refinement, was {fit.integration_error(fitted)}."
     return (
-        "Estimates maximise the marginal likelihood, with no prior. Subject effects were normal on the link scale, "
+        f"Estimates maximise the marginal likelihood, {priors}. Subject effects were normal on the link scale, "
         f"and were integrated out (Pinheiro & Bates, 1995) by {how}. {RULES[method]}{error}{status} {intervals} "
         f"Those of {listing(['spreads', *['correlations'] * ('cor' in kinds)])} are {spreads}. "
         "A subject's value is the posterior mean of its linear predictor, averaged over its trials and put on the "

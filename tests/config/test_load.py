@@ -149,7 +149,7 @@ def test_every_problem_is_listed_with_its_line(load):
         ("models.m.truth_cor=[[a, b, 1.5]]", "at most 1"),
         ("models.m.options.x=.inf", "finite numbers"),
         ("models.n.options.x=1", "models.n.family: this key is required"),
-        ("fit.intervals=exact", "Write 'auto', 'wald' or 'profile'"),
+        ("fit.intervals=exact", "Write 'auto', 'wald', 'profile' or 'bootstrap'"),
         ("simulate.n_sim=1e9", "at most 1,000,000"),
         ("seed=1.5", "whole number"),
         ("task=", "Add `data`"),
