@@ -10,7 +10,8 @@ import polars as pl
 from rlpipe.config import Columns, Data
 from rlpipe.data import sql
 from rlpipe.data.messages import Problems, places
-from rlpipe.data.needs import Needs
+from rlpipe.data.needs import Cues, Needs
+from rlpipe.data.objects import code_objects
 from rlpipe.data.order import arrange
 from rlpipe.data.payoffs import code_payoffs, why_no_schedule
 from rlpipe.data.responses import code_choices, code_measure, unanswered
@@ -26,7 +27,12 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
     problems = Problems()
     with problems.noted():
         keys, order = arrange(frame, roles, session)
-    coded, labels = _code(frame, data, roles, needs, problems)
+    counts: dict[str, int] = {}
+    if needs.cues:
+        problems.raise_any()
+        coded, labels, counts = _code_objects(frame, data, roles, needs.cues, model)
+    else:
+        coded, labels = _code(frame, data, roles, needs, problems)
     problems.raise_any()
     if not coded["scored"].any():
         raise InputError(
@@ -35,12 +41,18 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
             ("data",),
         )
     no_schedule = why_no_schedule(frame, coded, {name: roles[name] for name in needs.outcomes})
+    no_likelihood = None
+    if needs.cues and coded["hidden"].any():
+        no_likelihood = f"{places(frame, coded['hidden'])}: several of the cues shown have the response that was made"
     if order is not None:
         frame, coded = frame[order], coded[order]
     if "trial" in roles and frame[roles["trial"].name].dtype == pl.String:
         frame = frame.with_columns(keys["trial"].alias(roles["trial"].name))  # so a formula sees numbers
+    if needs.cues and "block" in roles:
+        coded = coded.with_columns(_block=frame[roles["block"].name].rle_id())
     columns = {name: role.names if len(role.names) > 1 else role.name for name, role in roles.items()}
-    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule, _behaviour(frame, data, roles, needs))
+    behaviour = _behaviour(frame, data, roles, needs)
+    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule, behaviour, no_likelihood, counts)
 
 
 def _behaviour(frame: pl.DataFrame, data: Data, roles: dict[str, Role], needs: Needs) -> frozenset[str]:
@@ -68,9 +80,8 @@ def _code(
     absent = {name: unanswered(frame[roles[name].name], data.missing) for name in needs.measures}
     missed = reduce(or_, [*(codes.is_null() for codes in choices.values()), *absent.values()])
     scored = ~missed
-    if data.skip:
-        with problems.noted(), under("data", "skip"):
-            scored &= ~_skipped(frame, data.skip, missed)
+    with problems.noted():
+        scored = _scored(frame, data.skip, missed)
     columns = [missed.alias("missed"), scored.alias("scored"), *choices.values()]
     for name in needs.measures:
         with problems.noted():
@@ -87,11 +98,32 @@ def _code(
     return pl.DataFrame(columns), labels
 
 
-def _skipped(frame: pl.DataFrame, expression: str, missed: pl.Series) -> pl.Series:
-    skip = sql.condition(frame, expression)
+def _code_objects(
+    frame: pl.DataFrame, data: Data, roles: dict[str, Role], cues: Cues, model: str
+) -> tuple[pl.DataFrame, dict[str, list[Any]], dict[str, int]]:
+    """The same for displays of objects, where it is the chosen cue's slot that pays."""
+    objects = code_objects(frame, roles, cues, data.labels_of("choice"), data.missing, ("models", model, "options"))
+    missed = objects.choice.is_null()
+    scored = _scored(frame, data.skip, missed)
+    coded, counts = objects.code(frame, roles["choice"], scored)
+    slot = coded["slot"].set(missed, None)
+    received, *payoffs = code_payoffs(frame, "reward", roles["reward"], slot, len(objects.empty), scored)
+    if payoffs:
+        received = received.set(coded["hidden"], None)
+    payoffs = [payoff.set(empty, 0.0) for payoff, empty in zip(payoffs, objects.empty, strict=False)]
+    coded = coded.with_columns(objects.choice, received, *payoffs, missed=missed, scored=scored)
+    return coded, objects.labels, counts
+
+
+def _scored(frame: pl.DataFrame, expression: str | None, missed: pl.Series) -> pl.Series:
+    if not expression:
+        return ~missed
+    with under("data", "skip"):
+        skip = sql.condition(frame, expression)
     if (undecided := skip.is_null() & ~missed).any():
         raise InputError(
             f"{places(frame, undecided)}: a blank leaves it open whether to skip. Decide, as in "
-            f"COALESCE({expression}, false)."
+            f"COALESCE({expression}, false).",
+            ("data", "skip"),
         )
-    return skip.fill_null(False)
+    return ~missed & ~skip.fill_null(False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,14 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Cues:
+    """How to read the objects in `shown`."""
+
+    cues: tuple[str, ...] | None = None
+    action: Literal["auto", "object", "slot"] = "auto"
+
+
+@dataclass(frozen=True)
 class Needs:
     """The roles that a family reads."""
 
@@ -30,3 +38,5 @@ class Needs:
     paid_by: tuple[str, ...] = ("choice",)
     """The responses that pick the payoff column, the first most significant."""
     layouts: Mapping[str, Layout] = field(default_factory=dict)
+    cues: Cues | None = None
+    """For a family that learns about the elements of what is shown."""

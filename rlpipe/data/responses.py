@@ -15,7 +15,7 @@ from rlpipe.errors import InputError
 MAX_OPTIONS = 1000
 
 
-def _meaning(label: Any) -> float | str:
+def meaning_of(label: Any) -> float | str:
     """What two spellings of a label share: the config's 1 is a file's `1`, `1.0` or `01`."""
     text = str(label)
     with suppress(ValueError):
@@ -40,14 +40,14 @@ def code_choices(
             f"column '{role.name}' must hold the labels of at most {MAX_OPTIONS:,} options. Name another.",
             role.key,
         )
-    misses = set(map(_meaning, missing))
-    seen = {value: _meaning(value) for value in distinct.sort() if _meaning(value) not in misses}
+    misses = set(map(meaning_of, missing))
+    seen = {value: meaning_of(value) for value in distinct.sort() if meaning_of(value) not in misses}
     if labels is not None and n_options not in (None, len(labels)):
         message = f"`{name}` has {n_options} options in this model, not {len(labels)}. List {n_options} labels."
         raise InputError(message, ("data", "choices"))
     # Count the values: by taking the largest, an undeclared code such as 99 would be an option.
     options = list(labels or range(1, (n_options or max(len(set(seen.values())), 2)) + 1))
-    index = {_meaning(label): k for k, label in enumerate(options)}
+    index = {meaning_of(label): k for k, label in enumerate(options)}
     if len(index) < len(options):
         raise InputError(f"two of {some(options)} are the same label. Remove one.", ("data", "choices"))
     if unknown := [value for value, meaning in seen.items() if meaning not in index]:
@@ -58,7 +58,7 @@ def code_choices(
             "response as `missing`.",
             ("data", "choices") if labels else role.key,
         )
-    if both := [label for label in options if _meaning(label) in misses]:
+    if both := [label for label in options if meaning_of(label) in misses]:
         message = f"{some(both)} is also an option of `{name}`. Remove it here, or list the options as `choices`."
         raise InputError(message, ("data", "missing"))
     written = {meaning: value for value, meaning in seen.items()}
@@ -71,7 +71,7 @@ def code_choices(
 
 def _like(cells: pl.Series, label: Label) -> Any:
     """A label that nobody chose, as the column would have held it."""
-    meaning = _meaning(label)
+    meaning = meaning_of(label)
     if is_text(cells):
         return str(label)
     if isinstance(meaning, float) and cells.dtype.is_numeric():
@@ -81,7 +81,7 @@ def _like(cells: pl.Series, label: Label) -> Any:
 
 def unanswered(cells: pl.Series, missing: Sequence[Label]) -> pl.Series:
     """Where a measure is blank or holds a code for no response."""
-    codes = [_meaning(code) for code in missing]
+    codes = [meaning_of(code) for code in missing]
     blank = cells.is_null() | as_numbers(cells).is_in([code for code in codes if isinstance(code, float)])
     if is_text(cells):
         blank |= cells.cast(pl.String).is_in([str(code) for code in missing])

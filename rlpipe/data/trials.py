@@ -1,5 +1,6 @@
 """Checked trials, ready for one model."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,14 @@ class Trials:
     """Why the responses do not tell what was learned from, if they do not."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """Of the cues, slots and so on, for a family that learns about the elements of what is shown."""
+
+    @property
+    def chance(self) -> pl.Series:
+        """Each row's log-likelihood under guessing among the responses on offer."""
+        if self.counts:
+            return -self.coded["n_responses"].log()
+        guess = -sum(math.log(len(labels)) for role, labels in self.labels.items() if role.startswith("choice"))
+        return pl.repeat(guess, self.coded.height, eager=True)
 
     def column(self, name: str, key: Key = (), *, numeric: bool = False, rows: pl.Series | None = None) -> pl.Series:
         """A covariate over all rows, which must have a value on `rows` (default: those scored)."""

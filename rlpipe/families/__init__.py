@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from rlpipe.errors import InputError, suggest
 from rlpipe.families.base import Family, Options, State, Table, Values, family
+from rlpipe.families.cue_parts import part
 from rlpipe.families.loading import load
 from rlpipe.families.parameters import Link, Parameter, bounded, positive, rate, real
 from rlpipe.families.rules import Categorical, Rule, Softmax
@@ -29,6 +30,7 @@ __all__ = [
     "bounded",
     "family",
     "find_family",
+    "part",
     "positive",
     "rate",
     "real",

@@ -13,6 +13,7 @@ from torch import Tensor
 from rlpipe.engine import Untraceable
 from rlpipe.errors import InputError, suggest
 from rlpipe.families import Family, Rule, Softmax, Trial
+from rlpipe.families.cue_learner import CueFamily
 from rlpipe.families.loading import blame, place
 from rlpipe.model.ordinary import Ordinary
 
@@ -51,7 +52,8 @@ class OwnCode:
 
 
 def own_code(family: Family) -> OwnCode | None:
-    functions = [function for function in (family.step,) if not function.__module__.startswith("rlpipe.")]
+    written = family.step, *(family.own if isinstance(family, CueFamily) else ())
+    functions = [function for function in written if not function.__module__.startswith("rlpipe.")]
     return OwnCode(functions) if functions else None
 
 

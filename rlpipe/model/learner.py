@@ -33,9 +33,9 @@ class Structure:
     parameters: tuple[tuple[str, Link | float | str], ...]
     coefficients: tuple[Term, ...]
     sizes: tuple[tuple[str, int], ...]
-    """The number of options of each response."""
+    """The number of options of each response, and the trials' other counts."""
     n_slots: int
-    """The number of columns of the role `shown`."""
+    """The number of rows that a table by `shown` gives."""
 
 
 class Learner:

@@ -24,6 +24,7 @@ from rlpipe.model.spec import Free, Spec
 
 Coded = Mapping[str, Array]
 """Columns of `Trials.coded` for many data sets that share one design, each [data set, row]."""
+NO_LIKELIHOOD = "{}, so this model has no exact likelihood. Fit it with `method: abc` or `rnn`."
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ class Model:
             spec.options,
             tuple((name, form.link if isinstance(form, Free) else form) for name, form in spec.parameters.items()),
             self.predictors.coefficients,
-            tuple((role, len(labels)) for role, labels in trials.labels.items()),
-            len(trials.columns.get("shown", ())),
+            (*((role, len(labels)) for role, labels in trials.labels.items()), *trials.counts.items()),
+            trials.counts.get("candidate", len(trials.columns.get("shown", ()))),
         )
 
     def typical(self, name: str) -> float:
@@ -126,6 +127,8 @@ class Model:
     def likelihood(self, simulated: Coded | None = None) -> Likelihood:
         """Of the trials themselves, or of simulated data sets on their design."""
         self._require_likelihood()
+        if simulated and self.trials.counts.get("sharing"):
+            raise InputError(NO_LIKELIHOOD.format("a simulated response may belong to several of the cues shown"))
         n_sets = len(simulated["choice"]) if simulated else 1
         _, engine, data = self.prepare("likelihood", n_sets, simulated)
         return Likelihood(engine, data, n_sets)
@@ -141,15 +144,14 @@ class Model:
                     self._values(source, name)
             for by in learner.tables.values():
                 self._table_rows(by)
-            if "shown" in self.trials.columns and "shown" not in learner.tables.values():
+            if "shown" in self.trials.columns and "shown" not in learner.tables.values() and not self.trials.counts:
                 raise InputError("this family keeps a value for each slot, so it cannot use `shown`. Remove that role.")
             if task == "likelihood" and learner.code:
                 audit(self, learner.code)
 
     @property
     def why_no_likelihood(self) -> str | None:
-        reason = self.trials.no_likelihood
-        return reason and f"{reason}, so this model has no exact likelihood. Fit it with `method: abc` or `rnn`."
+        return self.trials.no_likelihood and NO_LIKELIHOOD.format(self.trials.no_likelihood)
 
     @cached_property
     def why_no_simulation(self) -> str | None:
@@ -237,7 +239,7 @@ class Model:
     def _values(self, source: Source, name: str) -> Array:
         if source == "design":
             return self.predictors.columns[name]
-        if source == "data":
+        if source == "data" and not (name.startswith("_") and name in self.trials.coded):
             return self._column(name, numeric=True).cast(pl.Float64).to_numpy()
         return np.nan_to_num(self._coded(name), nan=-1)  # only on unscored trials, where it is masked
 
@@ -250,7 +252,10 @@ class Model:
     def _table_rows(self, by: str) -> NDArray[np.int64]:
         """[key, row]: the labels in a role's columns, or in one column, numbered within each sequence."""
         names = self.trials.columns.get(by, by)
-        labels = [self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)]
+        if by == "shown" and self.trials.counts:
+            labels = [pl.Series(self._coded(f"_cue_{k}")) for k in range(self._structure.n_slots)]
+        else:
+            labels = [self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)]
         stacked = pl.DataFrame({"label": pl.concat(labels), "sequence": np.tile(self.sequences, len(labels))})
         codes = stacked.select(pl.col("label").rank("dense").over("sequence") - 1).to_series().to_numpy()
         return codes.astype(np.int64).reshape(len(labels), -1)

@@ -8,8 +8,10 @@ from pathlib import Path
 from rlpipe.config import ModelConfig, ParameterConfig, validated
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.families import Family, Link, Options, Parameter, find_family
+from rlpipe.families.cue_learner import CueFamily
 from rlpipe.formula import Formula, parse_formula
 from rlpipe.model.distributions import Distribution, parse_distribution
+from rlpipe.model.guards import own_code
 
 DEFAULT_FORMULA = "~ 1 + (1 | subject)"
 
@@ -39,9 +41,11 @@ def specify(config: ModelConfig, folder: Path = Path()) -> Spec:
     """A user's files are relative to `folder`."""
     with under("family"):
         family = find_family(config.family, folder)
-        _check_declaration(family)
     with under("options"):
         options = validated(family.options, config.options)
+    if isinstance(family, CueFamily):
+        family = family.configured(config, options, folder)
+    _check_declaration(family)
     for section in ("parameters", "truth"):
         for name in getattr(config, section):
             check_parameter(name, family, section, name)
@@ -64,8 +68,9 @@ def check_inside(value: float, link: Link, *key: str, closed: bool = False) -> N
 
 
 def _check_declaration(family: Family) -> None:
-    code = family.step.__code__
-    where = f"{code.co_filename}:{code.co_firstlineno}"
+    if not (code := own_code(family)):
+        return
+    where = code.definition
     if not callable(family.state):
         raise InputError(f"{where}: `state` must be a function, as in state=lambda p: {{'q': [0, 0]}}.")
     if not isinstance(family.parameters, Mapping):
@@ -73,7 +78,7 @@ def _check_declaration(family: Family) -> None:
     for name, parameter in family.parameters.items():
         if not isinstance(parameter, Parameter):
             raise InputError(f"{where}: declare '{name}' with rate, positive, bounded or real: rate('meaning', 0.3).")
-    if "choice" not in family.responses or not {*family.paid_by} <= {*family.responses}:
+    if "choice" not in family.responses or not {*family.needs.paid_by} <= {*family.responses}:
         raise InputError(f"{where}: `responses` must hold 'choice', and every role in `paid_by`. Add what it lacks.")
 
 

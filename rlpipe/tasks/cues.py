@@ -1,0 +1,46 @@
+"""Safe and risky options that change by trial."""
+
+from itertools import permutations
+from typing import Annotated, ClassVar
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from rlpipe.config import Number
+from rlpipe.errors import InputError
+from rlpipe.tasks.base import Array, Grid, Probability, Task
+
+
+class Cues(Task):
+    """Two of several cues on each trial, each of which pays its amount or nothing. Every pairing is equally common."""
+
+    name: ClassVar[str] = "cues"
+    n_trials: ClassVar[int] = 360
+    cues: Annotated[dict[str, tuple[Number, Probability]], Field(min_length=2)] = Field(
+        default={"A": (20, 1), "B": (40, 0.5), "C": (-20, 1), "D": (-40, 0.5)}
+    )
+    """Each cue's amount, and the probability that it pays."""
+    block_length: Annotated[int, Field(ge=1)] = 60
+    """The number of trials with one label in the column `block`."""
+
+    def roles(self) -> dict[str, str | list[str]]:
+        return {"shown": ["left", "right"], "block": "block"}
+
+    def covariates(self, grid: Grid) -> list[pl.Series]:
+        pairs = pl.DataFrame(list(permutations(self.cues, 2)), ["left", "right"], orient="row")
+        return [*pairs[grid.shuffled(pairs.height, "pair")], pl.Series("block", grid.position // self.block_length + 1)]
+
+    def schedule(self, grid: Grid) -> dict[str, list[Array]]:
+        return {"reward": [self._pay(cues, grid.uniform(f"slot {k}")) for k, cues in enumerate(grid.columns("shown"))]}
+
+    def _pay(self, shown: pl.Series, draws: Array) -> Array:
+        labels = shown.cast(pl.String).str.strip_suffix(".0")
+        if unknown := sorted(set(labels.drop_nulls().unique()) - self.cues.keys()):
+            message = f"column '{shown.name}' holds '{unknown[0]}'. Add it to `cues`, as [amount, probability]."
+            raise InputError(message, ("task",))
+        amount, chance = (
+            labels.replace_strict(list(self.cues), list(map(float, values)), default=0.0).to_numpy()
+            for values in zip(*self.cues.values(), strict=True)
+        )
+        return np.where(draws < chance, amount, 0.0)
