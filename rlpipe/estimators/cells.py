@@ -69,7 +69,8 @@ class Cells:
             return self.centre / self.unit + shares.logit()
         lower, upper = self.link.lower, self.link.upper
         centre = ((self.link.to_natural(shares.new_tensor(self.centre)) - lower) / (upper - lower)).logit()
-        share = (centre + 2 * shares.logit()).sigmoid().clamp(1e-6, 1 - 1e-6)
+        fade = 1 - (2 * shares - 1).abs()  # so that both bounds get their guesses, wherever the centre is
+        share = (centre * fade + 2 * shares.logit()).sigmoid().clamp(1e-6, 1 - 1e-6)
         return self.link.to_predictor(lower + (upper - lower) * share)
 
     def at_bound(self, predictors: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ def profile_ends(objective: Objective, units: Tensor, x: Tensor, weights: Tensor
         each = live.repeat_interleave(len(STEPS))
         starts = torch.stack([x[each], x[each].clamp(*usual)], 1)
         starts += (targets.reshape(-1, 1, 1) - starts @ direction[each, :, None]) * direction[each, None]
-        points, heights = climb(objective, units[each], starts, across[each])
+        points, heights, _ = climb(objective, units[each], starts, across[each])
         roots = (2 * (peak[each] - heights)).clamp(0, 1e6).sqrt().view_as(targets)
 
         trail = torch.cat([inside[live, None], torch.stack([targets, roots], 2), outside[live, None]], 1)

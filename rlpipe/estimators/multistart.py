@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -11,12 +12,14 @@ from rlpipe.estimators.optimise import Objective, maximise, probe, safe_inverse
 from rlpipe.model import Likelihood
 
 LANES = 8
-GUESSES_PER_START = 4
-POINTS_AT_ONCE = 2**16
+FIRST_GUESSES, DEEP_GUESSES = 8, 32  # for each start
+MAX_GUESSES = 8192
+POINTS_AT_ONCE = 2**18
+SAME_HILL = 0.01
 ROUGH_GAIN, FINE_GAIN, SETTLED_GAIN = 1e-4, 1e-9, 1e-4
 MAX_STEPS = 200
 MAX_ROUNDS = 8
-JUMPS = (0.02, 0.25, 0.6, 0.98)  # as shares of the range of guesses
+JUMPS = (0.005, 0.25, 0.6, 0.98)  # as shares of the range of guesses
 
 Guess = Callable[[Tensor], Tensor]
 """From points [..., coordinate] in the unit cube to coordinates."""
@@ -52,42 +55,60 @@ def search_globally(objective: Objective, n_units: int, guess: Guess, n_coordina
         x = torch.zeros(n_units, 0, dtype=torch.float64)
         value = objective(units, x)[0]
         return Peaks(x, value, value.isfinite())
-    sobol = torch.quasirandom.SobolEngine(n_coordinates, scramble=True, seed=0)
-    shares = sobol.draw(n_starts * GUESSES_PER_START, dtype=torch.float64)
-    shares[0] = 0.5
-    guesses = guess(shares)
-    jumps = guess(shares.new_tensor(JUMPS)[:, None].expand(-1, n_coordinates))
-    parts = [_search(objective, part, guesses, jumps) for part in units.split(max(1, POINTS_AT_ONCE // len(guesses)))]
-    return Peaks(*map(torch.cat, zip(*parts, strict=True)))
+    jumps = guess(torch.tensor(JUMPS, dtype=torch.float64)[:, None].expand(-1, n_coordinates))
 
+    def starts(units: Tensor, wave: int) -> Tensor:
+        n_guesses = min(MAX_GUESSES, n_starts * (DEEP_GUESSES if wave else FIRST_GUESSES))
+        shares, near = _scatter(n_coordinates, n_guesses, wave)
+        parts = units.split(max(1, POINTS_AT_ONCE // n_guesses))
+        return torch.cat([_hilltops(objective, part, guess(shares), near, n_starts) for part in parts])
 
-def _search(objective: Objective, units: Tensor, guesses: Tensor, jumps: Tensor) -> Peaks:
-    # Each start is the best of its own few guesses. The best overall would crowd on one hill, or on chance's plateau.
-    values = objective(units.repeat_interleave(len(guesses)), guesses.repeat(len(units), 1))[0]
-    picks = _ranked(values).view(len(units), -1, GUESSES_PER_START).argmax(2)
-    x, value = climb(objective, units, guesses[picks + GUESSES_PER_START * torch.arange(picks.shape[1])])
-
-    live = torch.arange(len(units))
-    for _ in range(MAX_ROUNDS):
-        rival, height = climb(objective, units[live], _neighbours(x[live], jumps))
+    x, value, n_agreeing = climb(objective, units, starts(units, 0))
+    # Where many starts all end alike there is one hill. The others search on while that pays.
+    live = units[n_agreeing < max(LANES, n_starts)]
+    for wave in range(1, MAX_ROUNDS):
+        if not len(live):
+            break
+        rival, height, _ = climb(objective, live, torch.cat([starts(live, wave), _neighbours(x[live], jumps)], 1))
         gain = height - value[live]
         x[live[gain > 0]], value[live[gain > 0]] = rival[gain > 0], height[gain > 0]
-        if not len(live := live[gain > 10 * ROUGH_GAIN]):
-            break
+        live = live[gain > SETTLED_GAIN]
     return _polish(objective, units, x)
 
 
+@cache
+def _scatter(n_coordinates: int, count: int, wave: int) -> tuple[Tensor, Tensor]:
+    """Points in the unit cube, the first at its centre, and each one's nearest neighbours."""
+    shares = torch.quasirandom.SobolEngine(n_coordinates, scramble=True, seed=wave).draw(count, dtype=torch.float64)
+    shares[0] = 0.5
+    k = min(count, 2 * n_coordinates + 1)
+    return shares, torch.cat([torch.cdist(part, shares).topk(k, largest=False)[1][:, 1:] for part in shares.split(256)])
+
+
+def _hilltops(objective: Objective, units: Tensor, guesses: Tensor, near: Tensor, count: int) -> Tensor:
+    """[unit, start, coordinate]: the guesses that beat their neighbours, then the best of the rest.
+
+    The best overall would all lie on the broadest hill, which need not be the highest.
+    """
+    values = objective(units.repeat_interleave(len(guesses)), guesses.repeat(len(units), 1))[0]
+    values = _ranked(values).view(len(units), -1)
+    order = values.argsort(dim=1, descending=True, stable=True)
+    lower = (values <= values[:, near].amax(2)).gather(1, order)
+    return guesses[order.gather(1, lower.argsort(dim=1, stable=True)[:, :count])]
+
+
 def _neighbours(x: Tensor, jumps: Tensor) -> Tensor:
-    """[unit, start, coordinate]: x with one coordinate moved far.
+    """[unit, start, coordinate]: x with one coordinate moved far, and with all but one.
 
     Near a bound the link flattens every slope, so nothing else would lead a parameter back from there.
     """
     moved = torch.eye(x.shape[1], dtype=torch.bool)[:, None]
+    moved = torch.cat([moved, ~moved]) if len(moved) > 2 else moved
     return torch.where(moved, jumps, x[:, None, None]).flatten(1, 2)
 
 
-def climb(objective: Objective, units: Tensor, starts: Tensor, free: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The highest point that each unit reaches from its starts [unit, start, coordinate], and its value.
+def climb(objective: Objective, units: Tensor, starts: Tensor, free: Tensor | None = None) -> tuple[Tensor, ...]:
+    """From starts [unit, start, coordinate]: each unit's highest point, its value, and how many starts reached that.
 
     `free` [unit, coordinate, coordinate] projects on the directions in which it may move.
     """
@@ -96,9 +117,13 @@ def climb(objective: Objective, units: Tensor, starts: Tensor, free: Tensor | No
     inverse = torch.ones_like(x).diag_embed() if free is None else free.repeat_interleave(starts.shape[1], 0)
     slope = inverse.bmm(gradient[:, :, None]).abs().amax(1, keepdim=True)
     inverse /= slope.clamp(min=1e-3)  # so that the first step is a large one, however flat the place
-    summit = maximise(objective, problems, x, inverse, ROUGH_GAIN, MAX_STEPS, (value, gradient))
-    height, best = _ranked(summit.value).view(starts.shape[:2]).max(1)
-    return summit.x.view(starts.shape)[torch.arange(len(units)), best], height
+    # A start need only show its hill, and a few stragglers would take most of the time. A profile must finish.
+    max_steps = max(24, 12 * x.shape[1]) if free is None else MAX_STEPS
+    summit = maximise(objective, problems, x, inverse, ROUGH_GAIN, max_steps, (value, gradient))
+    heights = _ranked(summit.value).view(starts.shape[:2])
+    height, best = heights.max(1)
+    n_agreeing = (heights > height[:, None] - SAME_HILL).sum(1)
+    return summit.x.view(starts.shape)[torch.arange(len(units)), best], height, n_agreeing
 
 
 def _polish(objective: Objective, units: Tensor, x: Tensor) -> Peaks:

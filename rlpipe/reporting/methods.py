@@ -114,8 +114,8 @@ def _alone(view: View, kinds: list[str]) -> str:
     n_terms = view["fits"]["n_par"][0] if "fits" in view else kinds.count("fixed")
     text = (
         f"Each subject was fitted alone, so that subject effects in the formulas played no part, {aim}. The search "
-        f"was by BFGS from {count(view.about['fit']['starts'] or default_starts(n_terms), 'start')}, and then from the "
-        "best point with each estimate moved in turn across its range, until that gained nothing. The 95% intervals "
+        f"was by BFGS from {count(view.about['fit']['starts'] or default_starts(n_terms), 'start')}, and where those "
+        "ended differently, from further sets of starts until one gained nothing. The 95% intervals "
         f"{SUBJECT_INTERVALS[view.about['fit']['intervals']]}. The population is described by the median of the "
         "subjects' estimates."
     )

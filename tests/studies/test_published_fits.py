@@ -1,4 +1,4 @@
-"""The configs in configs/published, against their authors' results, on every subject."""
+"""The configs in configs/published, against their authors' results."""
 
 from pathlib import Path
 
@@ -66,3 +66,12 @@ def test_model_selection(shared, experiment, counts, protected, risk):
     np.testing.assert_allclose(found["count"], counts, atol=0.01)
     np.testing.assert_allclose(found["protected_exceedance"], protected, atol=0.002)
     assert found["omnibus_risk"][0] == pytest.approx(risk, rel=0.01)
+
+
+def test_multirl_tutorial(shared):
+    """Subjects 1 to 3 have reference values. Those added to them have rugged likelihoods."""
+    fits = fit("multirl_tutorial", "data.filter=Subject IN (1, 2, 3, 16, 26, 39, 42, 72, 79, 103, 119, 129)").fits
+    td, rstd, utility = fits["loglik"].to_numpy().reshape(3, -1)
+    best_known = [[-239.498, -168.064, -113.158], [-234.665, -168.064, -112.432], [-238.568, -168.064, -113.158]]
+    assert (np.array([td, rstd, utility])[:, :3] > np.array(best_known) - 0.001).all()
+    assert (np.minimum(rstd, utility) > td - 1e-6).all()
