@@ -9,7 +9,7 @@ import polars as pl
 
 TABLES = {
     "fit": (
-        *("fits", "estimates", "subjects", "coefficients", "trace", "cells"),
+        *("fits", "estimates", "subjects", "coefficients", "trace", "cells", "draws", "priors"),
         *("levels", "contrasts", "curves", "reliability", "chance"),
         *("comparison", "evidence", "ratio_tests"),
     ),

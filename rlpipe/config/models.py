@@ -23,7 +23,7 @@ from rlpipe.config.fields import (
 class Fit(Section):
     """How to estimate."""
 
-    method: Literal["hierarchical", "mle", "map", "em"] = "hierarchical"
+    method: Literal["hierarchical", "mle", "map", "em", "bayes", "abc", "rnn"] = "hierarchical"
     """The estimator."""
     integration: Literal["auto", "laplace", "quadrature", "importance"] = "auto"
     """How subject effects are integrated out."""
@@ -33,6 +33,14 @@ class Fit(Section):
     """The number of simulated data sets behind `intervals: bootstrap`."""
     starts: Annotated[Count, Field(le=4096)] | None = None
     """The number of starting points for each subject, in `mle`, `map` and `em`. Default: 8 for each estimate."""
+    chains: Annotated[Count, Field(ge=2, le=64)] = 4
+    """The number of chains, in `bayes`."""
+    draws: Count | None = None
+    """The number of posterior draws: of each chain in `bayes`, and of each subject in `abc`."""
+    warmup: Count | None = None
+    """The number of iterations that each chain spends adapting, in `bayes`."""
+    n_sim: Count | None = None
+    """The number of simulations to learn from, in `abc` and `rnn`."""
     by: Annotated[list[Text], BeforeValidator(listed), also_in_schema({"type": "string"})] = Field(default_factory=list)
     """Columns of the data. Each combination of their values is fitted separately."""
 

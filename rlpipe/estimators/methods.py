@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rlpipe.config import Fit
+from rlpipe.estimators.abc import check_abc, fit_abc
 from rlpipe.estimators.alone import fit_alone, prepare_alone
+from rlpipe.estimators.bayes import check_bayes, fit_bayes
 from rlpipe.estimators.em import check_em, fit_em
 from rlpipe.estimators.hierarchical import check_hierarchical, fit_hierarchical
 from rlpipe.estimators.result import Estimates
+from rlpipe.estimators.rnn import check_rnn, fit_rnn
 from rlpipe.model import Likelihood, Model
 
 
@@ -28,6 +31,9 @@ ESTIMATORS = {
     "mle": Estimator(fit_alone, prepare_alone, alone=True, comparable=True),
     "map": Estimator(fit_alone, prepare_alone, alone=True, comparable=True),
     "em": Estimator(fit_em, check_em, comparable=True),
+    "bayes": Estimator(fit_bayes, check_bayes, random=True),
+    "abc": Estimator(fit_abc, check_abc, alone=True, random=True),
+    "rnn": Estimator(fit_rnn, check_rnn, alone=True, random=True),
 }
 
 

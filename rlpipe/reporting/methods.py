@@ -2,7 +2,7 @@
 
 from rlpipe.estimators.hierarchical import MAX_QUADRATURE_EFFECTS
 from rlpipe.estimators.multistart import default_starts
-from rlpipe.reporting import alone, fit, study
+from rlpipe.reporting import alone, fit, posterior, simulation_based, study
 from rlpipe.reporting.blocks import Block, Facts, Note
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, count, listing, settings
@@ -173,7 +173,15 @@ def _hierarchical(view: View, kinds: list[str]) -> str:
     )
 
 
-ESTIMATION = {"hierarchical": _hierarchical, "mle": _alone, "map": _alone, "em": _em}
+ESTIMATION = {
+    "hierarchical": _hierarchical,
+    "mle": _alone,
+    "map": _alone,
+    "em": _em,
+    "bayes": posterior.method,
+    "abc": simulation_based.method,
+    "rnn": simulation_based.method,
+}
 
 
 def _replay(view: View) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from rlpipe.reporting import comparison, figures, fit, methods, recovery, replay, study
+from rlpipe.reporting import comparison, figures, fit, methods, recovery, replay, replay_figures, study
 from rlpipe.reporting.blocks import Block, Figure, Heading, Note, Verbatim, Verdict
 from rlpipe.reporting.charts import draw
 from rlpipe.reporting.questions import QUESTIONS, Question
@@ -54,7 +54,7 @@ def _subjects(view: View) -> Iterator[Block]:
 
 
 def _replay(view: View) -> Iterator[Block]:
-    yield from (*figures.bands(view), *replay.summary(view), Note(replay.RULE, "aside"))
+    yield from (*replay_figures.bands(view), *replay.summary(view), Note(replay.RULE, "aside"))
 
 
 def _recovery(view: View) -> Iterator[Block]:

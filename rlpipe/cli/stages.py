@@ -1,11 +1,8 @@
-"""The commands. Exit status: 0 done, 1 a fit or a check failed, 2 a bad config or data."""
+"""The commands that run stages."""
 
 import inspect
-import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import wraps
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,10 +10,8 @@ import typer
 from typer import Argument, Option
 
 from rlpipe import pipeline
-from rlpipe.config import json_schema
+from rlpipe.cli.app import app, plain_errors
 from rlpipe.errors import InputError
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 CONFIG = Argument(metavar="CONFIG", help="A YAML file.", show_default=False)
 ConfigFile = Annotated[Path, CONFIG]
@@ -39,7 +34,7 @@ def _stage(command: Callable[..., Any]) -> None:
 
     @wraps(command)
     def run_and_judge(**arguments: Any) -> None:
-        with _plain_errors():
+        with plain_errors():
             failures = command(**arguments).failures
         for failure in failures:
             typer.echo(f"Failed: {failure}", err=True)
@@ -50,31 +45,6 @@ def _stage(command: Callable[..., Any]) -> None:
     run_and_judge.__signature__ = signature  # type: ignore[attr-defined]
     run_and_judge.__annotations__ = {name: value.annotation for name, value in signature.parameters.items()}
     app.command()(run_and_judge)
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"rlpipe {version('rlpipe')}")
-        raise typer.Exit
-
-
-@app.callback()
-def main(
-    _: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
-) -> None:
-    """Fit reinforcement-learning models to trial-by-trial choices.
-
-    Try: rlpipe recover --family bandit2arm_delta --n-rep 50
-    """
 
 
 @_stage
@@ -123,20 +93,3 @@ def recover(
 def report(config: ConfigFile, **options: Any) -> Any:
     """Write report.html and its figures."""
     return pipeline.report(config, **options)
-
-
-@app.command()
-def families(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="One family, in full.")] = None,
-) -> None:
-    """List the built-in models."""
-    from rlpipe.reporting.catalogue import show_catalogue
-
-    with _plain_errors():
-        show_catalogue(name)
-
-
-@app.command()
-def schema() -> None:
-    """Print the config's JSON Schema."""
-    typer.echo(json.dumps(json_schema(), indent=2))

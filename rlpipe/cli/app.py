@@ -1,0 +1,38 @@
+"""The application, and how its commands report errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from rlpipe.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"rlpipe {version('rlpipe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Fit reinforcement-learning models to trial-by-trial choices.
+
+    Try: rlpipe recover --family bandit2arm_delta --n-rep 50
+    """

@@ -1,0 +1,5 @@
+from rlpipe.reporting.view import View
+
+
+def method(view: View, kinds: list[str]) -> str:
+    return ""
