@@ -5,7 +5,8 @@ from rlpipe.config.fields import Count, Label, Number, Section
 from rlpipe.config.load import load_config
 from rlpipe.config.models import Fit, ModelConfig, ParameterConfig, Truth
 from rlpipe.config.problems import validated
-from rlpipe.config.study import STAGES, Compare, Config, Recovery, Simulate, Stage, Task, json_schema
+from rlpipe.config.recovery import Recovery
+from rlpipe.config.study import STAGES, Compare, Config, Simulate, Stage, Task, json_schema
 
 __all__ = [
     "STAGES",

@@ -19,6 +19,7 @@ from rlpipe.config.data import Data, is_frame
 from rlpipe.config.fields import Count, Options, Section, Seed, Text
 from rlpipe.config.models import Fit, ModelConfig
 from rlpipe.config.problems import Origin
+from rlpipe.config.recovery import Recovery
 from rlpipe.errors import InputError
 
 Stage = Literal["validate", "fit", "simulate", "recovery", "report"]
@@ -56,15 +57,6 @@ class Simulate(Section):
 
     n_sim: Count = 100
     """The number of simulated data sets."""
-
-
-class Recovery(Section):
-    """The recovery study."""
-
-    n_rep: Count = 200
-    """The number of whole data sets to simulate and fit."""
-    n_subjects: Count | None = None
-    """The number of subjects in each. Default: as in the data or task."""
 
 
 class Compare(Section):
