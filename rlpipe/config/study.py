@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from rlpipe.config.data import Data, is_frame
+from rlpipe.config.factors import Covariates, Factors
 from rlpipe.config.fields import Count, Options, Section, Seed, Text
 from rlpipe.config.models import Fit, ModelConfig
 from rlpipe.config.problems import Origin
@@ -39,6 +40,12 @@ class Task(Section):
     """The number of trials in each session."""
     n_sessions: Count | None = None
     """The number of sessions for each subject."""
+    block_length: Count | None = None
+    """The number of trials with one label in the column `block`."""
+    groups: Factors = Field(default_factory=dict)
+    """Factors, each as its levels. They take turns over subjects, unless `by` says otherwise."""
+    covariates: Covariates = Field(default_factory=dict)
+    """Numbers, each as a distribution. Each subject has one value, unless `by` says otherwise."""
     options: Options = Field(default_factory=dict)
     """The task's own options, which may also be written beside `name`."""
 

@@ -14,6 +14,7 @@ from rlpipe.draws import uniform
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.families.checks import usual_size
 from rlpipe.model import Coded
+from rlpipe.studies.factors import added_columns
 from rlpipe.tasks import TASKS, Grid, Task
 
 MAX_TRIALS = 50_000_000
@@ -25,6 +26,10 @@ def make_task(config: settings.Task, observed: Trials | None = None) -> Task:
     if config.name not in TASKS:
         raise InputError(f"there is no task '{config.name}'. {suggest(config.name, TASKS)}", ("task", "name"))
     kind, options = TASKS[config.name], dict(config.options)
+    for key in ("groups", "covariates"):
+        if observed and getattr(config, key) and not (config.n_trials or config.n_sessions):
+            message = "this has no effect on the data's own trials. Remove it, or give `n_trials` to use the task's."
+            raise InputError(message, ("task", key))
     if observed and "payoffs" in kind.model_fields and "payoffs" not in options and "reward" in observed.coded:
         amounts = observed.coded.filter("scored")["reward"].unique().sort().to_list()
         if len(amounts) != 2:
@@ -91,6 +96,14 @@ def task_table(
         **{role: role for role in (*needs.responses, *needs.measures)},
     }
     columns |= {role: np.ones_like(unit) for role in (*needs.responses, *needs.measures)}
+    numbers = {"subject": unit, "session": session}
+    if block_length := config.block_length or task.block_length:
+        roles["block"], columns["block"] = "block", position // block_length + 1
+        numbers["block"] = session * columns["block"].max() + position // block_length
+    numbers["trial"] = session * n_trials + position
+    paid = [f"{stem}{k}" for stem in ("pay", "gain", "loss") for k in range(1, 33)]
+    taken = "subject", *columns, *covariates, *paid
+    covariates |= {column.name: column for column in added_columns(config, numbers, taken)}
     schedule = task.schedule(grid)
     n_paid = max(map(len, schedule.values()))
     if needs.responses["choice"] is None:  # the number of options is then read from the choices

@@ -53,6 +53,7 @@ class Task(Section):
     name: ClassVar[str]
     n_subjects: ClassVar[int] = 40
     n_trials: ClassVar[int] = 100
+    block_length: ClassVar[int | None] = None
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
         """For each payoff role, each option's payoffs [replicate, row]."""

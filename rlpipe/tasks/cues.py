@@ -17,19 +17,18 @@ class Cues(Task):
 
     name: ClassVar[str] = "cues"
     n_trials: ClassVar[int] = 360
+    block_length: ClassVar[int | None] = 60
     cues: Annotated[dict[str, tuple[Number, Probability]], Field(min_length=2)] = Field(
         default={"A": (20, 1), "B": (40, 0.5), "C": (-20, 1), "D": (-40, 0.5)}
     )
     """Each cue's amount, and the probability that it pays."""
-    block_length: Annotated[int, Field(ge=1)] = 60
-    """The number of trials with one label in the column `block`."""
 
     def roles(self) -> dict[str, str | list[str]]:
-        return {"shown": ["left", "right"], "block": "block"}
+        return {"shown": ["left", "right"]}
 
     def covariates(self, grid: Grid) -> list[pl.Series]:
         pairs = pl.DataFrame(list(permutations(self.cues, 2)), ["left", "right"], orient="row")
-        return [*pairs[grid.shuffled(pairs.height, "pair")], pl.Series("block", grid.position // self.block_length + 1)]
+        return pairs[grid.shuffled(pairs.height, "pair")].get_columns()
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
         return {"reward": [self._pay(cues, grid.uniform(f"slot {k}")) for k, cues in enumerate(grid.columns("shown"))]}
