@@ -6,6 +6,7 @@ import polars as pl
 
 from rlpipe.config import Columns, Data
 from rlpipe.data import sql
+from rlpipe.data.cells import as_numbers
 from rlpipe.data.messages import Problems, some
 from rlpipe.data.names import Fold, find, matching, squash
 from rlpipe.data.needs import Layout, Needs
@@ -44,6 +45,8 @@ def assign(
     layout, fold = layout_of(data, needs), squash if data.layout == "hbayesdm" else str.casefold
     shared = _written(data.columns, ("data", "columns"))
     written = shared | _written(own, ("models", model, "columns"))
+    if "reward" in needs.outcomes and "reward" not in written and written.keys() >= {"gain", "loss"}:
+        frame, written["reward"] = _net(frame, written["gain"], written["loss"])
     inherited = {role: Role(_listed(names), ("data", "layout")) for role, names in layout.columns.items()}
     in_use = {name for role in inherited.keys() - written.keys() for name in inherited[role].names}
     unused = {name for role in inherited.values() for name in role.names} - in_use
@@ -73,6 +76,18 @@ def assign(
         roles,
         _found("session", session, frame.columns, fold) if session and session.names else None,
     )
+
+
+def _net(frame: pl.DataFrame, gain: Role, loss: Role) -> tuple[pl.DataFrame, Role]:
+    """For a family that sees one outcome: the gain less the size of the loss."""
+    gains, losses = (_found(*named, frame.columns, str.casefold).names for named in (("gain", gain), ("loss", loss)))
+    if len(gains) != len(losses):
+        raise InputError("`gain` and `loss` differ in their number of columns. Name as many of each.", loss.key)
+    nets = {
+        f"{won} - |{lost}|": as_numbers(frame[won]) - as_numbers(frame[lost]).abs()
+        for won, lost in zip(gains, losses, strict=True)
+    }
+    return frame.with_columns(**nets), Role(list(nets), gain.key)
 
 
 def _listed(names: str | list[str] | None) -> list[str]:

@@ -13,13 +13,13 @@ from rlpipe.engine.arithmetic import Value
 from rlpipe.engine.kernel import ARRAYS, COUNTS, optimised
 
 LANES = 8
-TRIALS_PER_THREAD = 20_000  # with fewer, waking the thread costs more than it saves
+# These two count trials times lanes.
+WIDE_WORK = 1_500_000  # twice the lanes hide the latency of exp and division, which repays compiling for them
+WORK_PER_THREAD = 100_000  # with less, waking a thread costs more than it saves
 SHARES_PER_THREAD = 4  # so that long sequences in one share do not keep the others waiting
 
 
 class CpuKernel:
-    device = "cpu"
-
     def __init__(self, function: Value, width: int) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()

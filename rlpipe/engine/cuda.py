@@ -38,7 +38,6 @@ def to_ptx(work: Value) -> str:
 
 
 class CudaKernel:
-    device = "cuda"
     width = 1
 
     def __init__(self, function: Value) -> None:

@@ -12,6 +12,7 @@ TRIAL_LANES_AT_ONCE = 2_000_000  # autograd keeps every intermediate value
 
 class Eager:
     name = "eager"
+    compile_seconds = 0.0
 
     def __init__(self, program: Program, device: str = "cpu", *, batched: bool = True) -> None:
         """Unless `batched`, it takes one sequence and one lane, and the step sees plain tensors."""

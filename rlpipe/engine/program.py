@@ -1,7 +1,7 @@
 """What an engine runs: a step function, over sequences of rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
 
@@ -48,6 +48,15 @@ class Sequences:
     rows: Tensor  # [row, column]
     sequence_starts: Tensor  # [sequence + 1], into rows
     unit_starts: Tensor  # [unit + 1], into sequences
+    _copies: dict[str, list[Tensor]] = field(default_factory=dict, init=False)
+
+    def on(self, device: str) -> list[Tensor]:
+        """The arrays in the order in which a kernel takes them, copied to the device once."""
+        if device not in self._copies:
+            self._copies[device] = [
+                x.to(device).contiguous() for x in (self.unit_starts, self.sequence_starts, self.rows)
+            ]
+        return self._copies[device]
 
     @cached_property
     def longest(self) -> int:
@@ -67,6 +76,8 @@ class Backend:
 
 class Engine(Protocol):
     name: str
+    compile_seconds: float
+    """So far. A kernel for large calls is compiled when the first one comes."""
     program: Program
 
     def likelihood(self, data: Sequences, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:

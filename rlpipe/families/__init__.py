@@ -11,13 +11,15 @@ from rlpipe.families.base import Family, Options, State, Table, Values, family
 from rlpipe.families.cue_parts import part
 from rlpipe.families.loading import load
 from rlpipe.families.parameters import Link, Parameter, bounded, positive, rate, real
-from rlpipe.families.rules import Categorical, Rule, Softmax
+from rlpipe.families.rules import Categorical, Lapsing, Rule, Softmax
 from rlpipe.families.trial import Trial
+from rlpipe.families.wiener import Wiener
 
 __all__ = [
     "FAMILIES",
     "Categorical",
     "Family",
+    "Lapsing",
     "Link",
     "Options",
     "Parameter",
@@ -27,6 +29,7 @@ __all__ = [
     "Table",
     "Trial",
     "Values",
+    "Wiener",
     "bounded",
     "family",
     "find_family",

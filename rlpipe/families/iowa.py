@@ -33,7 +33,7 @@ class IowaOptions(Options):
 def _check(trials: Trials, options: IowaOptions) -> None:
     net = received(trials)
     if not ((net < 0).any() and (net > 0).any()):
-        remedy = 'Give it gain minus loss, as in `data.derive`: {net: "gain - ABS(loss)"}.'
+        remedy = "Give it gain minus loss, or name the columns `gain` and `loss` in its place."
         raise miscoded(trials, "reward", "needs net outcomes of both signs", remedy)
     size = usual_size(net)
     if not USUAL_SIZES[0] <= size / options.payscale <= USUAL_SIZES[1]:

@@ -8,7 +8,7 @@ import torch
 from support import assert_engines_agree, build, evaluate, on, random_coefficients, random_trials
 
 from rlpipe.engine import Backend
-from rlpipe.engine.cpu import CpuKernel
+from rlpipe.engine.cpu import WIDE_WORK, CpuKernel
 from rlpipe.engine.cuda import to_ptx
 from rlpipe.engine.kernel import emit, scratch_slots
 from rlpipe.engine.schedule import taped
@@ -39,6 +39,13 @@ def test_threads_change_nothing():
     torch.testing.assert_close(
         evaluate(on(model, Backend(threads=3)), coefficients), evaluate(model, coefficients), rtol=0, atol=0
     )
+
+
+def test_a_large_call_gives_the_same_numbers_as_small_ones():
+    model = build(random_trials(n_subjects=50, longest=200), {"alpha": "~ x"})
+    coefficients = random_coefficients(model, WIDE_WORK // model.n_obs + 1)
+    small = zip(*(evaluate(model, some) for some in coefficients.split(8, 2)), strict=True)
+    torch.testing.assert_close(evaluate(model, coefficients), [torch.cat(x, -1) for x in small], rtol=1e-13, atol=1e-13)
 
 
 @pytest.mark.parametrize("differentiate", [True, False])

@@ -164,3 +164,11 @@ def test_typical_values_give_the_same_likelihood_in_any_unit(family):
         return loglik(frame, {name: model.typical(name) for name in model.spec.free}, family)
 
     assert at_typical_values(250) == pytest.approx(at_typical_values(1))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_gain_and_loss_stand_in_for_a_net_reward(sign):
+    frame = awkward().with_columns(won=100 * pl.col("gain"), lost=sign * 250 * pl.col("loss"))
+    net = build(frame.with_columns(reward=pl.col("won") - pl.col("lost").abs()), {}, "igt_orl", columns=ROLES)
+    apart = build(frame, {}, "igt_orl", columns=ROLES | {"gain": "won", "loss": "lost"})
+    assert apart.trials.coded["reward"].equals(net.trials.coded["reward"])
