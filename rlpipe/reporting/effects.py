@@ -1,0 +1,83 @@
+"""A fit's parameters by factor level, its contrasts and curves, and what it says about single subjects."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rlpipe.reporting.blocks import Block, Figure, Grid, Note
+from rlpipe.reporting.charts import WIDTH, arrange, axis, dots, mark, names, panel
+from rlpipe.reporting.view import View
+from rlpipe.reporting.wording import MISSING, count, interval, listing, number, with_interval
+
+MAX_ROWS = 30
+MAX_PANELS = 12
+HELD = "Other factors are averaged over with equal weights, and other covariates held at their means."
+
+
+def summary(view: View) -> Iterator[Block]:
+    """Levels and contrasts. Long tables are cut, since the files hold them whole."""
+    if "levels" not in view:
+        return
+    levels, contrasts = view["levels"], view["contrasts"]
+    rows = [
+        (row["parameter"], row["factor"], row["level"], number(row["estimate"]), interval(row["lower"], row["upper"]))
+        for row in levels.head(MAX_ROWS).to_dicts()
+    ]
+    yield Grid(("Parameter", "Factor", "Level", "Value", "95% interval"), rows, 3)
+    rows = [
+        (
+            row["parameter"],
+            row["contrast"] + (f" ({row['within']})" if row["within"] else ""),
+            with_interval(row["natural"], row["natural_lower"], row["natural_upper"]),
+            number(row["estimate"]),
+            MISSING if row["p"] is None else f"{row['p']:.3f}" if row["p"] >= 0.001 else "<0.001",
+        )
+        for row in contrasts.head(MAX_ROWS).to_dicts()
+    ]
+    yield Grid(("Parameter", "Contrast", "Difference", "On the link", "p"), rows, 2)
+    cut = " levels.parquet and contrasts.parquet have the other rows." * (max(len(levels), len(contrasts)) > MAX_ROWS)
+    tested = "p tests the link-scale difference, with no correction for the number of contrasts."
+    yield Note(f"Values and differences are on the natural scale. {HELD} {tested}{cut}", "aside")
+
+
+def section(view: View) -> Iterator[Block]:
+    yield from (*_levels(view), *summary(view), *_curves(view))
+
+
+def subject_remarks(view: View) -> Iterator[Note]:
+    if "reliability" in view:
+        shares = listing([f"{row['reliability']:.2f} for {row['parameter']}" for row in view["reliability"].to_dicts()])
+        yield Note(f"Reliability of subjects' estimates (the share of true variance that they capture): {shares}.")
+    if "chance" in view and len(guessing := view["chance"].filter("at_chance")):
+        yield Note(
+            f"{count(len(guessing), 'subject')} chose no more predictably than chance under this model: "
+            f"{listing(guessing['subject'].to_list())}. Their own estimates say little; check that they did the task.",
+            "caution",
+        )
+
+
+def _levels(view: View) -> Iterator[Figure]:
+    panels = []
+    for (parameter, factor), rows in view["levels"].group_by("parameter", "factor", maintain_order=True):
+        x, y = axis("lower", padding=12), names("level")
+        layers = [mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y), dots(x=axis("estimate"), y=y)]
+        panels.append(panel(f"{parameter} by {factor}", rows.head(MAX_ROWS), layers, WIDTH - 200))
+    if panels:
+        caption = "The median subject's value at each level, with its 95% interval."
+        yield Figure("levels", caption, arrange(panels[:MAX_PANELS], 1))
+
+
+def _curves(view: View) -> Iterator[Figure]:
+    panels = []
+    curves = view["curves"].filter(pl.col("estimate").is_finite())
+    for (parameter, variable), rows in curves.group_by("parameter", "variable", maintain_order=True):
+        x = axis("value", variable, nice=False)
+        colour = {} if rows["within"].has_nulls() else {"color": {"field": "within", "type": "nominal", "sort": None}}
+        layers = [
+            mark("area", {"opacity": 0.18}, x=x, y=axis("lower"), y2="upper", **colour),
+            mark("line", {}, x=x, y=axis("estimate"), **colour),
+        ]
+        panels.append(panel(f"{parameter} against {variable}", rows, layers, WIDTH // 2 - 90, 190))
+    if panels:
+        caption = f"The median subject's value, on the natural scale, with a pointwise 95% band. {HELD}"
+        yield Figure("curves", caption, arrange(panels[:MAX_PANELS], 2))
