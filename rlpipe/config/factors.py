@@ -1,10 +1,11 @@
-"""What a task adds to its trials for formulas to read."""
+"""The parts of the `task` section that say what its trials hold."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
+from rlpipe.config.data import Data
 from rlpipe.config.fields import Section, Text, also_in_schema
 
 Unit = Literal["subject", "session", "block", "trial"]
@@ -44,5 +45,12 @@ def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(expand)
 
 
+def _without_responses(data: Data) -> Data:
+    if roles := sorted(data.columns.model_fields_set - {"subject", "session", "trial", "block", "context", "shown"}):
+        raise ValueError(f"the task makes `{roles[0]}` itself. Remove it; payoff columns go in the task's `means`.")
+    return data
+
+
+TrialTable = Annotated[Data, AfterValidator(_without_responses), _short_for("path"), also_in_schema({"type": "string"})]
 Factors = dict[Text, Annotated[Factor, _short_for("levels"), also_in_schema({"type": "array", "minItems": 2})]]
 Covariates = dict[Text, Annotated[Covariate, _short_for("distribution"), also_in_schema({"type": "string"})]]

@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     ConfigDict,
@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from rlpipe.config.data import Data, is_frame
-from rlpipe.config.factors import Covariates, Factors
+from rlpipe.config.data import Data, NameList, is_frame
+from rlpipe.config.factors import Covariates, Factors, TrialTable
 from rlpipe.config.fields import Count, Options, Section, Seed, Text
 from rlpipe.config.models import Fit, ModelConfig
 from rlpipe.config.problems import Origin
@@ -33,7 +33,9 @@ class Task(Section):
     model_config = ConfigDict(json_schema_extra={"additionalProperties": True})
 
     name: Text
-    """A built-in task."""
+    """A built-in task, or `custom`."""
+    trials: TrialTable | None = None
+    """Your own table of trials, without responses, in place of `n_trials` and `n_sessions`."""
     n_subjects: Count | None = None
     """The number of subjects."""
     n_trials: Count | None = None
@@ -48,6 +50,24 @@ class Task(Section):
     """Numbers, each as a distribution. Each subject has one value, unless `by` says otherwise."""
     options: Options = Field(default_factory=dict)
     """The task's own options, which may also be written beside `name`."""
+
+    _session: str | None = PrivateAttr(default=None)
+
+    @property
+    def lays_out_trials(self) -> bool:
+        """Whether, beside data, recovery runs on the task's trials instead of the data's."""
+        return bool(self.trials or self.n_trials or self.n_sessions)
+
+    @property
+    def session_column(self) -> str | None:
+        """Where the task starts anew, even for a model that has removed the role."""
+        return (self.trials.columns.session if self.trials else None) or self._session
+
+    @model_validator(mode="after")
+    def _one_layout(self) -> Self:
+        if self.trials and (self.n_trials or self.n_sessions):
+            raise ValueError("the table in `trials` says how many there are. Remove `n_trials` and `n_sessions`.")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -64,6 +84,10 @@ class Simulate(Section):
 
     n_sim: Count = 100
     """The number of simulated data sets."""
+    by: NameList | None = None
+    """Columns that split each summary of behaviour. One of numbers with many values is cut into thirds."""
+    keep: Count | None = None
+    """How many of the data sets to save. Default: as many as make 10 million trials."""
 
 
 class Compare(Section):
@@ -111,6 +135,9 @@ class Config(Section):
         # `data` is absent from `info` when it was given but is invalid.
         if task is None and info.data.get("data", ...) is None:
             raise ValueError("there are no trials. Add `data` to fit a file, or `task` to simulate one.")
+        if task and (data := info.data.get("data")):
+            task = task.model_copy()
+            task._session = data.columns.session
         return task
 
     @property
@@ -132,15 +159,21 @@ class Config(Section):
 
     def resolved(self) -> dict[str, Any]:
         """Plain values with the defaults filled in, which mean the same when loaded from any folder."""
-        values = self.model_dump(mode="json", exclude={"data": {"path": True, "join": {"__all__": {"path"}}}})
+        paths: Any = {"path": True, "join": {"__all__": {"path"}}}
+        values = self.model_dump(mode="json", exclude={"data": paths, "task": {"trials": paths}})
         if self.data:
-            values["data"] = {"path": self._anchored(self.data.path)} | values["data"]
-            for entry, join in zip(values["data"]["join"], self.data.join, strict=True):
-                entry["path"] = self._anchored(join.path)
+            values["data"] = self._with_paths(values["data"], self.data)
+        if self.task and self.task.trials:
+            values["task"]["trials"] = self._with_paths(values["task"]["trials"], self.task.trials)
         for model in values["models"].values():
             if ".py:" in model["family"]:
                 model["family"] = str(self.folder / os.path.expanduser(model["family"]))
         return values
+
+    def _with_paths(self, values: dict[str, Any], data: Data) -> dict[str, Any]:
+        for entry, join in zip(values["join"], data.join, strict=True):
+            entry["path"] = self._anchored(join.path)
+        return {"path": self._anchored(data.path)} | values
 
     def _anchored(self, source: Any) -> Any:
         if is_frame(source):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rlpipe.config import Count, Number
-from rlpipe.tasks.base import Array, Grid, Probability, Task
+from rlpipe.tasks.base import Array, Grid, Probability, Task, reversal_factor
 
 
 class Bandit2Arm(Task):
@@ -23,6 +23,9 @@ class Bandit2Arm(Task):
         wins = (grid.uniform(f"arm {k}") < p for k, p in enumerate(self.probabilities(grid)))
         return {"reward": [np.where(won, float(win), float(loss)) for won in wins]}
 
+    def worth(self, grid: Grid) -> list[Array]:
+        return [p * (self.payoffs[1] - self.payoffs[0]) for p in self.probabilities(grid)]
+
     def probabilities(self, grid: Grid) -> list[Array]:
         return [np.full(len(grid.position), p) for p in self.p]
 
@@ -36,8 +39,7 @@ class Reversal(Bandit2Arm):
         return _swapped(self.p, _after(grid))
 
     def covariates(self, grid: Grid) -> list[pl.Series]:
-        levels = ["before", "after"]
-        return [pl.Series("after_reversal", levels, pl.Enum(levels)).gather(_after(grid).astype(int))]
+        return [reversal_factor(_after(grid))]
 
 
 class SerialReversal(Bandit2Arm):

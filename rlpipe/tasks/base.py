@@ -24,6 +24,10 @@ class Grid:
     """Within the session, from 0."""
     length: NDArray[np.int64]
     """Of the row's session."""
+    opens_block: NDArray[np.bool_]
+    """Whether the row is the first of a block or session."""
+    quantile: Callable[[str, Array, float, float], Array]
+    """Of a distribution as a config writes it, cut off at a lowest and a highest value."""
     uniform: Callable[[str], Array]
     """Draws [replicate, row] for the purpose named."""
     columns: Callable[[str], list[pl.Series]]
@@ -33,6 +37,10 @@ class Grid:
         from scipy.special import ndtri
 
         return ndtri(self.uniform(purpose))
+
+    def in_each_block(self, purpose: str, transform: Callable[[Array], Array] = np.asarray) -> Array:
+        """A function of one uniform draw for each block, on all its rows."""
+        return transform(self.uniform(purpose)[:, self.opens_block])[:, self.opens_block.cumsum() - 1]
 
     def walk(self, first: Array, steps: Array, settle: Callable[[Array, Array], Array]) -> Array:
         """`first` on each session's first row, and then `settle(the value before, this row's step)`."""
@@ -54,10 +62,15 @@ class Task(Section):
     n_subjects: ClassVar[int] = 40
     n_trials: ClassVar[int] = 100
     block_length: ClassVar[int | None] = None
+    _session_column: str | None = None
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
         """For each payoff role, each option's payoffs [replicate, row]."""
         raise NotImplementedError
+
+    def worth(self, grid: Grid) -> list[Array] | None:
+        """What ranks the options on each row as their expected payoffs do, if that is the same in every replicate."""
+        return None
 
     def covariates(self, grid: Grid) -> list[pl.Series]:
         """Columns that are the same in every replicate, such as the stimuli."""
@@ -66,3 +79,8 @@ class Task(Section):
     def roles(self) -> dict[str, str | list[str]]:
         """The covariates that play a role, such as `shown` or `context`."""
         return {}
+
+
+def reversal_factor(after: NDArray[np.bool_]) -> pl.Series:
+    levels = ["before", "after"]
+    return pl.Series("after_reversal", levels, pl.Enum(levels)).gather(after.astype(int))

@@ -31,15 +31,19 @@ class Cues(Task):
         return pairs[grid.shuffled(pairs.height, "pair")].get_columns()
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
-        return {"reward": [self._pay(cues, grid.uniform(f"slot {k}")) for k, cues in enumerate(grid.columns("shown"))]}
+        slots = enumerate(map(self._offer, grid.columns("shown")))
+        return {"reward": [np.where(grid.uniform(f"slot {k}") < chance, amount, 0.0) for k, (amount, chance) in slots]}
 
-    def _pay(self, shown: pl.Series, draws: Array) -> Array:
+    def worth(self, grid: Grid) -> list[Array]:
+        return [amount * chance for amount, chance in map(self._offer, grid.columns("shown"))]
+
+    def _offer(self, shown: pl.Series) -> tuple[Array, Array]:
         labels = shown.cast(pl.String).str.strip_suffix(".0")
         if unknown := sorted(set(labels.drop_nulls().unique()) - self.cues.keys()):
             message = f"column '{shown.name}' holds '{unknown[0]}'. Add it to `cues`, as [amount, probability]."
-            raise InputError(message, ("task",))
+            raise InputError(message)
         amount, chance = (
             labels.replace_strict(list(self.cues), list(map(float, values)), default=0.0).to_numpy()
             for values in zip(*self.cues.values(), strict=True)
         )
-        return np.where(draws < chance, amount, 0.0)
+        return amount, chance

@@ -25,3 +25,7 @@ class Iowa(Task):
         ]
         gains = [np.full_like(losses[0], self.unit * gain) for gain in GAINS]
         return {"gain": gains, "loss": losses, "reward": list(map(np.add, gains, losses))}
+
+    def worth(self, grid: Grid) -> list[Array]:
+        decks = zip(GAINS, LOSSES, CHANCES_OF_LOSS, strict=True)
+        return [np.full(len(grid.position), gain - chance * loss) for gain, loss, chance in decks]

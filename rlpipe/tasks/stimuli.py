@@ -31,11 +31,14 @@ class GoNoGo(Task):
         return [pl.Series("cue", cue + 1), valence.gather(cue // 2 % 2), correct.gather(cue % 2)]
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
-        (valence,), (correct,) = grid.columns("valence"), grid.columns("correct")
-        worse = _looked_up(valence, dict(zip(VALENCES, (0, -1), strict=True)))
-        go = _looked_up(correct, dict(zip(ACTIONS, (self.p, 1 - self.p), strict=True)))
-        better = grid.uniform("no-go") < 1 - go, grid.uniform("go") < go
+        worse = _looked_up(grid.columns("valence")[0], dict(zip(VALENCES, (0, -1), strict=True)))
+        no_go, go = self.worth(grid)
+        better = grid.uniform("no-go") < no_go, grid.uniform("go") < go
         return {"reward": [self.amount * (worse + gained) for gained in better]}
+
+    def worth(self, grid: Grid) -> list[Array]:
+        go = _looked_up(grid.columns("correct")[0], dict(zip(ACTIONS, (self.p, 1 - self.p), strict=True)))
+        return [1 - go, go]
 
 
 class Selection(Task):
@@ -65,6 +68,9 @@ class Selection(Task):
         wins = (grid.uniform(f"slot {k}") < _looked_up(shown, self.p) for k, shown in enumerate(grid.columns("shown")))
         return {"reward": [np.where(won, *map(float, self.payoffs[::-1])) for won in wins]}
 
+    def worth(self, grid: Grid) -> list[Array]:
+        return [_looked_up(shown, self.p) * (self.payoffs[1] - self.payoffs[0]) for shown in grid.columns("shown")]
+
 
 def _looked_up(column: pl.Series, meanings: Mapping[str, float]) -> Array:
     """A blank, which only an unscored trial may hold, gives NaN."""
@@ -72,7 +78,6 @@ def _looked_up(column: pl.Series, meanings: Mapping[str, float]) -> Array:
     if unknown := sorted(set(labels.drop_nulls().unique()) - meanings.keys()):
         raise InputError(
             f"column '{column.name}' holds '{unknown[0]}', but this task knows only {', '.join(meanings)}. "
-            "Recode it in `data.derive`, or change the task's options.",
-            ("task",),
+            "Recode it in `data.derive`, or change the task's options."
         )
     return labels.replace_strict({key: float(value) for key, value in meanings.items()}, default=None).to_numpy()
