@@ -72,21 +72,21 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     terms[flagged, :, 1] = math.nan
     terms = terms.unflatten(0, shape)
     cells = [
-        _cell_table(model, design, with_intervals(weights.expand(len(x), -1, -1))[0])
+        cell_table(model, design, with_intervals(weights.expand(len(x), -1, -1))[0])
         for design, weights in zip(designs, _cell_weights(designs), strict=True)
         if likelihood.n_sets == 1 and design.labels and len(design.labels) > 1
     ]
     subject_fits = pl.DataFrame(
         {
             "loglik": loglik.numpy(),
-            "status": ["converged" if good else "not_converged" for good in converged.tolist()],
+            "status": statuses(converged),
             "log_posterior": pl.Series(peak.numpy() if priors else [None] * len(peak), dtype=pl.Float64),
-            "at_bound": _names(designs, bounded),
-            "flat": _names(designs, flat),
+            "at_bound": parameter_names(designs, bounded),
+            "flat": parameter_names(designs, flat),
         },
         nan_to_null=True,
     )
-    status = ["converged" if good else "not_converged" for good in converged.view(shape).all(1).tolist()]
+    status = statuses(converged.view(shape).all(1))
     return Estimates(
         pl.DataFrame({"loglik": loglik.view(shape).sum(1).numpy(), "status": status}, nan_to_null=True),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
@@ -120,6 +120,10 @@ def summarise_subjects(terms: Tensor) -> Tensor:
     return population
 
 
+def statuses(converged: Tensor) -> list[str]:
+    return ["converged" if good else "not_converged" for good in converged.tolist()]
+
+
 def _with_errors(weights: Tensor, x: Tensor, covariance: Tensor) -> Tensor:
     """[..., function, (estimate, se)] of linear functions. One that leans on a flat direction has an endless error."""
     se = ((weights @ covariance) * weights).sum(-1).sqrt()
@@ -149,13 +153,13 @@ def _flags(designs: list[Cells], x: Tensor, covariance: Tensor) -> tuple[list[Te
     return [end.any(1) for end in ends], flat
 
 
-def _names(designs: list[Cells], flags: list[Tensor]) -> pl.Series | None:
+def parameter_names(designs: list[Cells], flags: list[Tensor]) -> pl.Series | None:
     rows = zip(*(flag.tolist() for flag in flags), strict=True)
     names = [", ".join(design.name for design, on in zip(designs, row, strict=True) if on) or None for row in rows]
     return pl.Series(names, dtype=pl.String) if designs else None
 
 
-def _cell_table(model: Model, design: Cells, values: Tensor) -> pl.DataFrame:
+def cell_table(model: Model, design: Cells, values: Tensor) -> pl.DataFrame:
     labels = pl.DataFrame({"subject": model.subjects}), pl.DataFrame({"parameter": design.name, "cell": design.labels})
     table = long_table(design.link.to_natural(values), ["estimate", "lower", "upper"], *labels)
     return table.with_columns(at_bound=design.at_bound(values[..., 0]).flatten().numpy())

@@ -107,5 +107,5 @@ def check_subject_effects_only(model: Model, method: str) -> None:
 
 def check_intervals(settings: Fit, *offered: str) -> None:
     if settings.intervals not in ("auto", *offered):
-        message = f"{settings.method} has no {settings.intervals} intervals. Use auto or {' or '.join(offered)}."
+        message = f"{settings.method} has no {settings.intervals} intervals. Use {' or '.join(['auto', *offered])}."
         raise InputError(message, ("fit", "intervals"))

@@ -24,6 +24,8 @@ class Estimator(NamedTuple):
     """Whether it gives `subject_logliks` to which AIC and BIC apply."""
     random: bool = False
     """Whether its results always depend on the seed."""
+    simulates: bool = False
+    """Whether it learns from simulations, and so needs no likelihood."""
 
 
 ESTIMATORS = {
@@ -32,8 +34,8 @@ ESTIMATORS = {
     "map": Estimator(fit_alone, prepare_alone, alone=True, comparable=True),
     "em": Estimator(fit_em, check_em, comparable=True),
     "bayes": Estimator(fit_bayes, check_bayes, random=True),
-    "abc": Estimator(fit_abc, check_abc, alone=True, random=True),
-    "rnn": Estimator(fit_rnn, check_rnn, alone=True, random=True),
+    "abc": Estimator(fit_abc, check_abc, alone=True, random=True, simulates=True),
+    "rnn": Estimator(fit_rnn, check_rnn, alone=True, random=True, simulates=True),
 }
 
 

@@ -1,6 +1,6 @@
 """The log prior of one subject's terms, for `map`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -39,7 +39,7 @@ def penalties(model: Model, designs: list[Cells]) -> list[Penalty]:
             if isinstance(prior, Distribution):
                 found.append(_on_cells(design, prior, to_terms))
             elif prior:
-                found += _on_terms(design, dict(prior), to_terms)
+                found += _on_terms(design, prior, to_terms)
     if designs and not found:
         raise InputError(
             "map needs a prior, and no parameter has one. Give each its own, as in {prior: 'beta(1.1, 1.1)'} for a "
@@ -60,11 +60,16 @@ def _on_cells(design: Cells, prior: Distribution, to_terms: Tensor) -> Penalty:
     return Penalty(design.rows @ to_terms, lambda x: prior.log_density(design.link.to_natural(x)), design.unit)
 
 
-def _on_terms(design: Cells, priors: dict[str, Distribution], to_terms: Tensor) -> Iterator[Penalty]:
+def _on_terms(design: Cells, priors: Mapping[str, Distribution], to_terms: Tensor) -> Iterator[Penalty]:
+    for prior, weights in zip(term_priors(design, priors), to_terms, strict=True):
+        if prior:
+            yield Penalty(weights[None], prior.log_density, float(weights.norm()))
+
+
+def term_priors(design: Cells, priors: Mapping[str, Distribution]) -> list[Distribution | None]:
+    """Each term's prior on the link scale, if it has one."""
     valid = [*design.terms, "effects", "sd"]
     for name in priors:
         if name not in valid:
             raise InputError(f"the formula has no term '{name}'. {suggest(name, valid)}", (name,))
-    for term, weights in zip(design.terms, to_terms, strict=True):
-        if prior := priors.get(term, None if term == INTERCEPT else priors.get("effects")):
-            yield Penalty(weights[None], prior.log_density, float(weights.norm()))
+    return [priors.get(term, None if term == INTERCEPT else priors.get("effects")) for term in design.terms]

@@ -1,7 +1,7 @@
 """A family bound to trials and formulas."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,24 +24,57 @@ from rlpipe.model.spec import Free, Spec
 
 Coded = Mapping[str, Array]
 """Columns of `Trials.coded` for many data sets that share one design, each [data set, row]."""
+Payoffs = Callable[[Trials, Sequence[int], int], Coded]
+"""Draws a schedule on some trials, for each of some replicates, from a seed."""
 NO_LIKELIHOOD = "{}, so this model has no exact likelihood. Fit it with `method: abc` or `rnn`."
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The likelihood of `n_sets` data sets. Subject s of data set d is unit d * n_subjects + s."""
+    """The likelihood of `n_sets` data sets. Subject s of data set d is unit d * n_subjects + s.
 
-    engine: Engine
-    data: Sequences
-    n_sets: int
+    Nothing is compiled until it is needed, so an estimator that only simulates can read the data sets from it.
+    """
+
+    model: "Model"
+    simulated: Coded
+    """Empty for the model's own trials."""
+
+    @property
+    def n_sets(self) -> int:
+        return len(self.simulated["choice"]) if self.simulated else 1
+
+    @property
+    def engine(self) -> Engine:
+        return self._prepared[1]
+
+    @property
+    def data(self) -> Sequences:
+        return self._prepared[2]
+
+    def column(self, name: str) -> Array:
+        """[data set, row]. A column that all the data sets share comes once."""
+        if name in self.simulated:
+            return self.simulated[name]
+        return self.model.trials.coded[name].cast(pl.Float64).to_numpy()[None]
+
+    @cached_property
+    def _prepared(self) -> tuple[Learner, Engine, Sequences]:
+        if self.simulated and self.model.trials.counts.get("sharing"):
+            raise InputError(NO_LIKELIHOOD.format("a simulated response may belong to several of the cues shown"))
+        self.model.require_likelihood()
+        with torch.inference_mode(False), torch.enable_grad():  # the tracer needs autograd
+            return self.model.prepare("likelihood", self.n_sets, self.simulated)
 
     def __call__(self, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         return self.engine.likelihood(self.data, units, coefficients)
 
 
 class Model:
-    def __init__(self, spec: Spec, trials: Trials, backend: Backend) -> None:
+    def __init__(self, spec: Spec, trials: Trials, backend: Backend, payoffs: Payoffs | None = None) -> None:
         self.spec, self.trials, self.backend = spec, trials, backend
+        self.payoffs = payoffs
+        """What pays in an estimator's own simulations, if not the trials' payoff columns."""
         scored, unit = (trials.coded[name].to_numpy() for name in ("scored", "unit"))
         self.n_obs = int(scored.sum())
         seen = (np.bincount(unit, scored) > 0)[unit] if spec.family.sees_unscored else scored
@@ -126,12 +159,30 @@ class Model:
 
     def likelihood(self, simulated: Coded | None = None) -> Likelihood:
         """Of the trials themselves, or of simulated data sets on their design."""
-        self._require_likelihood()
-        if simulated and self.trials.counts.get("sharing"):
-            raise InputError(NO_LIKELIHOOD.format("a simulated response may belong to several of the cues shown"))
-        n_sets = len(simulated["choice"]) if simulated else 1
-        _, engine, data = self.prepare("likelihood", n_sets, simulated)
-        return Likelihood(engine, data, n_sets)
+        if not simulated:
+            self.require_likelihood()
+        return Likelihood(self, simulated or {})
+
+    @property
+    def chance_loglik(self) -> pl.Series:
+        """Of guessing, on each row of the trials. A density of response times has no level of chance, so NaN."""
+        return self.trials.chance * (math.nan if self.spec.family.measures else 1)
+
+    @cached_property
+    def keys(self) -> dict[str, NDArray[np.int64]]:
+        """For each column or role that the family keeps a table by, its rows there [key, row]."""
+        return {by: self._table_rows(by) for by in self.learner("likelihood").tables.values()}
+
+    @property
+    def covariates(self) -> list[Array]:
+        """The columns that the formulas and the family read, but for payoffs and the coding of cues."""
+        read = (name for name in self._data_columns if not name.startswith("_") and not self._payoff_named(name))
+        return [*self.predictors.columns.values(), *(self._values("data", name) for name in read)]
+
+    @property
+    def reads_payoffs(self) -> bool:
+        """Whether the family also sees what the options not chosen would have paid."""
+        return any(map(self._payoff_named, self._data_columns))
 
     def check(self, *tasks: Task) -> None:
         """Raise now whatever the columns that the family reads would raise later."""
@@ -146,7 +197,7 @@ class Model:
                 self._table_rows(by)
             if "shown" in self.trials.columns and "shown" not in learner.tables.values() and not self.trials.counts:
                 raise InputError("this family keeps a value for each slot, so it cannot use `shown`. Remove that role.")
-            if task == "likelihood" and learner.code:
+            if task == "likelihood" and learner.code and not self.why_no_likelihood:
                 audit(self, learner.code)
 
     @property
@@ -155,10 +206,8 @@ class Model:
 
     @cached_property
     def why_no_simulation(self) -> str | None:
-        learner = self.learner("simulate")
-        names = [name for source, name in learner.columns if source == "data"]
-        names += [str(self.trials.columns.get(by, by)) for by in learner.tables.values()]
-        for name in names:
+        tables = self.learner("simulate").tables.values()
+        for name in (*self._data_columns, *(str(self.trials.columns.get(by, by)) for by in tables)):
             if not self.trials.behaviour.isdisjoint(matching(name, self.trials.table.columns)):
                 return (
                     f"it reads column '{name}', which holds what the real subject did or received. Take that from "
@@ -168,7 +217,7 @@ class Model:
 
     def trace(self, coefficients: Tensor) -> pl.DataFrame:
         """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
-        self._require_likelihood()
+        self.require_likelihood()
         learner, engine, data = self.prepare("trace")
         values = self._on_all_rows(engine.outputs(data, coefficients), 1)[0]
         frame = pl.from_numpy(values, ["loglik", *learner.outputs], orient="row").fill_nan(None)
@@ -191,10 +240,8 @@ class Model:
         learner, engine, data = self.prepare("simulate", len(replicates), {**(schedule or {}), **draws})
         values = self._on_all_rows(engine.outputs(data, coefficients.flatten(0, 1)), len(replicates))
         values[:, self.trials.coded["missed"].to_numpy()] = math.nan
-        # A payoff column that the family reads by name goes along, so that a refit sees the same one.
-        read = {self._payoff_named(name) for source, name in columns if source == "data"}
-        payoffs = {name: column for name, column in (schedule or {}).items() if name in read}
-        return payoffs | {name: values[:, :, k] for k, name in enumerate(learner.outputs, 1)}
+        # The schedule goes along, so that a refit sees the same payoffs.
+        return dict(schedule or {}) | {name: values[:, :, k] for k, name in enumerate(learner.outputs, 1)}
 
     def learner(self, task: Task) -> Learner:
         return learner_for(self._structure, task)
@@ -202,13 +249,9 @@ class Model:
     def prepare(self, task: Task, n_sets: int = 1, given: Coded | None = None) -> tuple[Learner, Engine, Sequences]:
         """`given` replaces columns of the trials."""
         learner, given = self.learner(task), given or {}
-        keys: dict[str, NDArray[np.int64]] = {}
-        sizes = {}
-        for by in set(learner.tables.values()):
-            codes = self._table_rows(by)
-            keys |= dict(zip(learner.key_names(by), codes, strict=True))
-            sizes[by] = 1 << int(codes.max()).bit_length()  # rounded up, so that data sets share kernels
-
+        keys = {
+            name: key for by, own in self.keys.items() for name, key in zip(learner.key_names(by), own, strict=True)
+        }
         rows = np.empty((n_sets, len(self.rows), len(learner.columns)))
         for k, (source, name) in enumerate(learner.columns):
             coded = self._payoff_named(name) if source == "data" else name if source in ("coded", "draw") else None
@@ -221,12 +264,20 @@ class Model:
             _tile(self._sequence_starts, n_sets),
             _tile(self._unit_starts, n_sets),
         )
-        engine = engine_for(learner.program(sizes), self.backend, differentiate=task == "likelihood")
-        return learner, engine, data
+        return learner, self.engine(task), data
 
-    def _require_likelihood(self) -> None:
+    def engine(self, task: Task) -> Engine:
+        # Rounded up, so that data sets share kernels.
+        sizes = {by: 1 << int(codes.max()).bit_length() for by, codes in self.keys.items()}
+        return engine_for(self.learner(task).program(sizes), self.backend, differentiate=task == "likelihood")
+
+    def require_likelihood(self) -> None:
         if self.why_no_likelihood:
             raise InputError(self.why_no_likelihood)
+
+    @property
+    def _data_columns(self) -> list[str]:
+        return [name for source, name in self.learner("simulate").columns if source == "data"]
 
     def _payoff_named(self, column: str) -> str | None:
         """What a schedule calls this column, if it holds an option's payoff."""

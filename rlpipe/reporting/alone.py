@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rlpipe.estimators import ESTIMATORS
+from rlpipe.reporting import simulation_based
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import MAX_PARTS, View
 from rlpipe.reporting.wording import count, interval, listing, number, quantity
@@ -13,6 +15,8 @@ FLAGS = {"at_bound": "an estimate on a bound", "flat": "an estimate that the dat
 
 
 def verdict(view: View) -> Verdict:
+    if ESTIMATORS[view.method].simulates:
+        return simulation_based.verdict(view)
     fits = view["fits"]
     if len(failed := fits.filter(pl.col("status") != "converged")):
         who = listing(failed["subject"].unique(maintain_order=True).to_list())
@@ -27,20 +31,21 @@ def verdict(view: View) -> Verdict:
 
 def summary(view: View) -> list[Block]:
     fits = view["fits"]
-    loglik, aic, bic, posterior, seconds = fits.select(pl.sum("loglik", "aic", "bic", "log_posterior", "seconds")).row(
-        0
-    )
+    loglik, aic, bic, seconds = fits.select(pl.sum("loglik", "aic", "bic", "seconds")).row(0)
     each = listing(["subject", *view.by])
     facts = {
         "Fits": f"{len(fits):,} by {view.method}, one for each {each}, in {seconds:.2f} s",
         "Log-likelihood": f"{loglik:.2f} in all (AIC {aic:.2f}, BIC {bic:.2f})",
     }
+    if missing := fits["loglik"].null_count():
+        facts["Log-likelihood"] = "none" if missing == len(fits) else f"none in {count(missing, 'fit')}"
     if view.method == "map":
-        facts |= {"Log posterior": f"{posterior:.2f} in all", "Priors": priors(view)}
-    if fits["accuracy"].count():
+        facts |= {"Log posterior": f"{fits['log_posterior'].sum():.2f} in all", "Priors": priors(view)}
+    if fits["pseudo_r2"].count():
         pseudo_r2, accuracy = fits.select(pl.median("pseudo_r2", "accuracy")).row(0)
         facts["Median fit"] = f"pseudo-R2 {pseudo_r2:.3f}; the choices made had a mean probability of {accuracy:.3f}"
-    return [Facts(facts), *(_estimates(view) if "subjects" in view else ())]
+    learned = simulation_based.prior_table(view) if ESTIMATORS[view.method].simulates else ()
+    return [Facts(facts), *(_estimates(view) if "subjects" in view else ()), *learned]
 
 
 def priors(view: View) -> str:

@@ -1,6 +1,6 @@
 """One model's fit to the data, as tidy tables."""
 
-import math
+from math import nan
 from time import perf_counter
 
 import polars as pl
@@ -8,21 +8,22 @@ import torch
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators import Estimates, Quantity, estimate, long_table, quantity_labels
+from rlpipe.estimators import ESTIMATORS, Estimates, Quantity, estimate, long_table, quantity_labels
 from rlpipe.formula import INTERCEPT
-from rlpipe.model import Model
+from rlpipe.model import Likelihood, Model
 
 Tables = dict[str, pl.DataFrame]
 ESTIMATE_COLUMNS = ["estimate", "se", "lower", "upper", "natural", "natural_lower", "natural_upper"]
 
 
 def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimates]:
-    likelihood = model.likelihood()
+    likelihood, simulates = Likelihood(model, {}), ESTIMATORS[settings.method].simulates
+    engine = model.engine("simulate") if simulates else likelihood.engine  # compiled before the clock starts
     began = perf_counter()
     found = estimate(model, likelihood, settings, seed)
-    effort = {"seconds": pl.lit(perf_counter() - began), "engine": pl.lit(likelihood.engine.name)}
+    effort = {"seconds": pl.lit(perf_counter() - began), "engine": pl.lit(engine.name)}
 
-    trace = _trace(model, found.coefficients[0])
+    trace = None if model.why_no_likelihood else _trace(model, found.coefficients[0])
     terms = pl.DataFrame(list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row")
     subjects, parameters = subject_labels(model)
     fits = _fit_row(model, found) if found.subject_fits is None else _subject_rows(model, found.subject_fits, trace)
@@ -34,9 +35,8 @@ def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimate
         "estimates": estimates_table(model, found.quantities, found.population[0]),
         "subjects": long_table(found.subjects[0], ["estimate", "lower", "upper"], subjects, parameters),
         "coefficients": long_table(found.coefficients[0, :, :, None], ["estimate"], subjects, terms),
-        "trace": trace,
     }
-    return tables | dict(found.tables), found
+    return tables | ({} if trace is None else {"trace": trace}) | dict(found.tables), found
 
 
 def estimates_table(model: Model, quantities: list[Quantity], population: Tensor) -> pl.DataFrame:
@@ -70,15 +70,30 @@ def _fit_row(model: Model, found: Estimates) -> pl.DataFrame:
     )
 
 
-def _subject_rows(model: Model, fits: pl.DataFrame, trace: pl.DataFrame) -> pl.DataFrame:
-    """A density of response times has no level of chance, so such models get no pseudo-R2 or accuracy."""
-    scored = trace.filter(model.trials.coded["scored"]).group_by("subject", maintain_order=True)
-    counts = scored.agg(n_obs=pl.len().cast(pl.Int64), accuracy=pl.mean("p"))
-    chance = -sum(math.log(len(labels)) for role, labels in model.trials.labels.items() if role.startswith("choice"))
-    indices = {"pseudo_r2": 1 - pl.col("loglik") / (chance * pl.col("n_obs")), "accuracy": pl.col("accuracy")}
-    if model.spec.family.needs.measures:
-        indices = dict.fromkeys(indices, pl.lit(None, pl.Float64))
-    return fits.hstack(counts).with_columns(n_par=pl.lit(len(model.predictors.terms), pl.Int64), **indices)
+def _subject_rows(model: Model, fits: pl.DataFrame, trace: pl.DataFrame | None) -> pl.DataFrame:
+    """Without a likelihood there is no trace, and no index of fit. Without a level of chance, only `loglik`."""
+    blank = pl.lit(None, pl.Float64)
+    rows = model.trials.coded.select("subject", "scored", chance=model.chance_loglik)
+    rows = rows.with_columns(p=blank, loglik=blank) if trace is None else rows.hstack(trace.select("p", "loglik"))
+    totals = (
+        rows.filter("scored")
+        .group_by("subject", maintain_order=True)
+        .agg(
+            pl.sum("chance").fill_nan(None), pl.mean("p"), n_obs=pl.len(), traced=pl.col("loglik").fill_null(nan).sum()
+        )
+    )
+    loglik = pl.coalesce("loglik", pl.col("traced").fill_nan(None))
+    return (
+        fits.hstack(totals)
+        .with_columns(
+            pl.col("n_obs").cast(pl.Int64),
+            loglik,
+            accuracy=pl.when(pl.col("chance").is_not_null()).then("p"),
+            n_par=pl.lit(len(model.predictors.terms), pl.Int64),
+            pseudo_r2=1 - loglik / pl.col("chance"),
+        )
+        .drop("chance", "p", "traced")
+    )
 
 
 def _trace(model: Model, coefficients: Tensor) -> pl.DataFrame:

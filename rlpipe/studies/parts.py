@@ -20,6 +20,7 @@ RESULT_COLUMNS = {
     *("model", "subject", "trial", "parameter", "term", "kind", "cell", "estimate", "se", "lower", "upper", "natural"),
     *("loglik", "aic", "bic", "status", "seconds", "engine", "detail", "nodes", "accuracy", "flat", "chance"),
     *("factor", "level", "contrast", "within", "variable", "value", "reliability", "smaller", "larger", "df", "p"),
+    *("draw", "chain", "prior", "scale", "default", "coverage", "correlation", "n_sim"),
 }
 
 
@@ -54,12 +55,12 @@ class Batch(Part):
         for part in fitted.partition_by(by):
             population = summarise_subjects(found.subject_terms[:, torch.tensor(part["_place"].to_list())])
             summaries.append(_with_keys(estimates_table(self.model, found.quantities, population[0]), part[0, by]))
-        return {
-            name: pl.concat(summaries)
-            if name == "estimates"
-            else self.keys[table["subject"].cast(pl.Int64), :-1].hstack(table.drop("subject", *by, strict=False))
+        by_subject = {
+            name: self.keys[table["subject"].cast(pl.Int64), :-1].hstack(table.drop("subject", *by, strict=False))
             for name, table in tables.items()
+            if "subject" in table
         }
+        return tables | by_subject | {"estimates": pl.concat(summaries)}
 
 
 def parts_of(model: Model, settings: Fit) -> list[Part]:
@@ -118,7 +119,7 @@ def _on_rows(model: Model, rows: pl.Series, keys: pl.DataFrame, alone: bool = Fa
     if alone:
         coded = coded.with_columns(subject=pl.col("unit").cast(pl.String))
         table = table.with_columns(coded["subject"].alias(str(trials.columns["subject"])))
-    return Model(model.spec, replace(trials, table=table, coded=coded), model.backend)
+    return Model(model.spec, replace(trials, table=table, coded=coded), model.backend, model.payoffs)
 
 
 def _with_keys(table: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
