@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlpipe.reporting import alone
+from rlpipe.reporting import alone, posterior
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, count, interval, listing, number, quantity, with_interval
@@ -20,6 +20,8 @@ MAX_SUBJECT_ROWS = 2000
 def verdict(view: View) -> Verdict:
     if view.alone:
         return alone.verdict(view)
+    if "priors" in view:
+        return posterior.verdict(view)
     fit = view["fits"].row(0, named=True)
     if fit["status"] != "converged":
         return Verdict("No", f"Its status is {fit['status']}. {advice(fit)}", "bad")
@@ -35,6 +37,8 @@ def verdict(view: View) -> Verdict:
 def summary(view: View) -> list[Block]:
     if view.alone:
         return alone.summary(view)
+    if "priors" in view:
+        return posterior.summary(view)
     fit = view["fits"].row(0, named=True)
     criteria = f"AIC {_two_places(fit['aic'])}, BIC {_two_places(fit['bic'])}"
     facts = {
@@ -103,7 +107,7 @@ def subject_table(view: View) -> Grid:
     rows = [(subject, *values) for subject, values in cells.items()][:MAX_SUBJECT_ROWS]
     shown = "Every subject" if len(rows) == len(cells) else f"The first {len(rows):,} subjects of subjects.parquet"
     header = ("Subject", *subjects["parameter"].unique(maintain_order=True))
-    return Grid(header, rows, folded=f"{shown}, with 95% intervals")
+    return Grid(header, rows, folded=f"{shown}, with 95% {'credible ' * ('priors' in view)}intervals")
 
 
 def _is_collapsed(row: Row) -> bool:
