@@ -12,7 +12,7 @@ from rlpipe.estimators.bootstrap import refits
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.diagnose import diagnose, is_curved
 from rlpipe.estimators.interpret import chance_table, effects_of, percentile_ends, reliability_table
-from rlpipe.estimators.intervals import Z, balanced_signs, population_intervals, subject_intervals
+from rlpipe.estimators.intervals import balanced_signs, plausible_points, population_intervals, subject_intervals
 from rlpipe.estimators.marginal import Integration, Marginal
 from rlpipe.estimators.nodes import ladder
 from rlpipe.estimators.optimise import safe_inverse
@@ -74,7 +74,9 @@ def fit_hierarchical(
         if settings.intervals == "bootstrap":
             resampled = [refits(model, marginal, point, settings.n_boot, seed) for point in x[some]]
             population[some, :, 2:] = torch.stack([percentile_ends(chart.quantities(found)) for found in resampled])
-    subjects = subject_intervals(marginal, model, x, _uncertainty(chart, best, population), mean, covariance)
+    profiled = population[:, :, 2:] if settings.intervals in ("auto", "profile") else population[:, :, 2:] * math.nan
+    plausible = plausible_points(chart, x, best.information, profiled)
+    subjects = subject_intervals(marginal, model, x, plausible, mean, covariance)
     subjects[~sound, :, :, 1:] = math.nan
 
     draws, tables = _term_draws(chart, best, sound), {}
@@ -147,15 +149,6 @@ def _starts(model: Model, likelihood: Likelihood, chart: Chart, weights: Tensor)
     x[:, : chart.sizes[0]] = torch.linalg.solve(chart.basis, guesses).T
     x[:, chart.spreads], x[:, chart.angles] = 0.5, math.pi / 2
     return x[order]
-
-
-def _uncertainty(chart: Chart, best: Maximum, population: Tensor) -> Tensor:
-    """A square root of the estimates' covariance. Near zero, a spread's interval says more than its curvature."""
-    covariance, spreads = safe_inverse(best.information, 1.0), chart.spreads
-    reach = (population[:, spreads, 3] - population[:, spreads, 0]) / (Z * chart.scales)
-    stretch = torch.ones_like(best.x)
-    stretch[:, spreads] = (reach / covariance.diagonal(0, 1, 2)[:, spreads].sqrt()).nan_to_num(1, 1).clamp(max=1)
-    return stretch[:, :, None] * torch.linalg.cholesky_ex(covariance)[0]
 
 
 def _term_draws(chart: Chart, best: Maximum, sound: Tensor) -> Tensor:

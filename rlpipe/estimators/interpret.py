@@ -10,7 +10,7 @@ from scipy.special import stdtr
 from torch import Tensor
 
 from rlpipe.estimators.effects import Uncertainty, effect_tables
-from rlpipe.estimators.intervals import Z, t_quantiles
+from rlpipe.estimators.intervals import Z, reach_in_errors, t_quantiles
 from rlpipe.model import Model
 
 
@@ -18,23 +18,25 @@ def effects_of(
     model: Model, draws: Tensor, intervals: str, profile: Callable[[Tensor, Tensor], Tensor] | None
 ) -> dict[str, pl.DataFrame]:
     """`draws` has the estimates and then points with their covariance, or the bootstrap's refits."""
-    n_fixed, own = len(model.predictors.terms), draws.new_tensor(model.predictors.degrees)
+    own = draws.new_tensor([*model.predictors.degrees, (math.inf, 1)])
 
-    def degrees(rows: Tensor) -> list[float]:
-        limits = torch.where(rows[:, :n_fixed].abs() > 1e-12, own, math.inf).amin(1)
-        return [math.inf] * len(rows) if intervals == "wald" else limits.tolist()
+    def degrees(rows: Tensor) -> Tensor:
+        """Those of the term that has the fewest."""
+        involved = (rows[:, : len(own) - 1].abs() > 1e-12) & (intervals != "wald")
+        return own[torch.where(involved, own[:-1, 0], math.inf).argmin(1).where(involved.any(1), -1)]
 
     def ends(rows: Tensor, values: Tensor) -> Tensor:
         if intervals == "bootstrap":
             return percentile_ends(values[1:])
-        reach = t_quantiles(degrees(rows)) * values[1:].std(0, correction=0)
+        reach = reach_in_errors(degrees(rows)) * values[1:].std(0, correction=0)
         return torch.stack([values[0] - reach, values[0] + reach], 1)
 
     def p(rows: Tensor) -> Tensor:
-        values = draws @ rows.T
-        return torch.from_numpy(2 * stdtr(degrees(rows), -(values[0] / values[1:].std(0, correction=0)).abs().numpy()))
+        values, (count, share) = draws @ rows.T, degrees(rows).T
+        t = values[0] / values[1:].std(0, correction=0) * share.sqrt()
+        return torch.from_numpy(2 * stdtr(count.numpy(), -t.abs().numpy()))
 
-    profiled = (lambda rows: profile(rows, t_quantiles(degrees(rows)))) if profile else None
+    profiled = (lambda rows: profile(rows, t_quantiles(degrees(rows)[:, 0]))) if profile else None
     return effect_tables(model, Uncertainty(draws, ends, p, profiled))
 
 

@@ -1,7 +1,6 @@
 """Standard errors and 95% intervals of a hierarchical fit, for the population and for its subjects."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.marginal import Marginal
+from rlpipe.estimators.optimise import safe_inverse
 from rlpipe.estimators.profile import profile_correlations, profile_fixed, profile_spreads
 from rlpipe.model import Model, Predictors
 
@@ -29,11 +29,12 @@ def population_intervals(
         v[:, :, None].split(chart.sizes[:3], 1) for v in (estimate, se)
     )
 
-    critical = x.new_full((fixed.shape[1],), Z) if method == "wald" else t_quantiles(predictors.degrees)
+    degrees = x.new_tensor(predictors.degrees).view(-1, 2)
     if method == "profile":
-        fixed_ends = profile_fixed(marginal, x, peak, curvature, torch.eye(len(critical), dtype=x.dtype), critical)
+        each = torch.eye(len(degrees), dtype=x.dtype)
+        fixed_ends = profile_fixed(marginal, x, peak, curvature, each, t_quantiles(degrees[:, 0]))
     else:
-        fixed_ends = fixed + sides * critical[:, None] * fixed_se
+        fixed_ends = fixed + sides * (Z if method == "wald" else reach_in_errors(degrees)[:, None]) * fixed_se
     if method in ("wald", "bootstrap"):  # the bootstrap replaces these
         spread_ends = (spread.log() + sides * Z * spread_se / spread).exp()
         cor_ends = (cor.atanh() + sides * Z * cor_se / (1 - cor.square())).tanh()
@@ -52,21 +53,52 @@ def _jacobian(chart: Chart, x: Tensor) -> Tensor:
     return ((moved - chart.quantities(x)[:, None]) / steps[:, :, None]).mT
 
 
-def t_quantiles(degrees: Sequence[float]) -> Tensor:
-    return torch.tensor([Z if math.isinf(df) else stdtrit(df, 0.975) for df in degrees], dtype=torch.float64)
+def t_quantiles(degrees: Tensor) -> Tensor:
+    return torch.where(degrees.isinf(), Z, torch.from_numpy(stdtrit(degrees.numpy(), 0.975)))
+
+
+def reach_in_errors(degrees: Tensor) -> Tensor:
+    """An interval's half-width, given rows of `Predictors.degrees`.
+
+    Maximum likelihood divides a variance by the subjects and not by their degrees of freedom. With that undone, t
+    quantiles are exact in a balanced linear model.
+    """
+    return t_quantiles(degrees[:, 0]) / degrees[:, 1].sqrt()
+
+
+def plausible_points(chart: Chart, x: Tensor, curvature: Tensor, ends: Tensor) -> Tensor:
+    """Points [problem, point, coordinate] that stand for the estimates' uncertainty.
+
+    The likelihood of a spread or a correlation is skewed away from its boundary. So its profile interval, where `ends`
+    [problem, quantity, end] has one that belongs to a single coordinate, gives the points' centre and width.
+    """
+    spreads, angles = x[:, chart.spreads], x[:, chart.angles]
+    spans = x.new_full((*x.shape, 2), math.nan)
+    spans[:, chart.spreads] = ends[:, chart.spreads] / chart.scales[:, None] * spreads.sign()[:, :, None]
+    for k, (i, j) in enumerate(chart.pairs, chart.angles.start):
+        if any(block[0] == i for block in chart.blocks):
+            angle, signs = angles[:, k - chart.angles.start, None], (spreads[:, [i]] * spreads[:, [j]]).sign()
+            spans[:, k] = angle + angle.sin().sign() * ((signs * ends[:, k]).acos() - angle.cos().acos())
+    for block in (
+        block for block in chart.blocks if block[0] in chart.shared.components
+    ):  # they scale other coordinates
+        spans[:, [chart.spreads.start + c for c in block]] = math.nan
+
+    covariance, known = safe_inverse(curvature, 1.0), spans.isfinite().all(2)
+    stretch = spans.diff()[:, :, 0].abs() / (2 * Z * covariance.diagonal(0, 1, 2).sqrt())
+    root = torch.where(known, stretch, 1)[:, :, None] * torch.linalg.cholesky_ex(covariance)[0]
+    return torch.where(known, spans.mean(2), x)[:, None] + balanced_signs(x.shape[1]) @ root.mT
 
 
 def subject_intervals(
-    marginal: Marginal, model: Model, x: Tensor, uncertainty: Tensor, mean: Tensor, covariance: Tensor
+    marginal: Marginal, model: Model, x: Tensor, plausible: Tensor, mean: Tensor, covariance: Tensor
 ) -> Tensor:
     """[problem, subject, parameter, (estimate, lower, upper)], on the natural scale.
 
-    To each posterior at the estimates, add how it changes as x moves by `uncertainty` [problem, coordinate,
-    direction]. The sites give that in closed form.
+    To each posterior at the estimates, add how it differs at `plausible` points [problem, point, coordinate]. The
+    sites give that in closed form.
     """
-    averages = model.predictors.averages
-    moves = balanced_signs(x.shape[1]) @ uncertainty.mT
-    points = torch.cat([x[:, None], x[:, None] + moves], 1)
+    averages, points = model.predictors.averages, torch.cat([x[:, None], plausible], 1)
     placement = marginal.place(torch.arange(len(x)).repeat_interleave(points.shape[1]), points.flatten(0, 1))
     places = placement.to_coefficients.unflatten(0, (*points.shape[:2], len(averages)))
     places = torch.einsum("spc,ndscz->ndspz", averages, places)
@@ -75,7 +107,8 @@ def subject_intervals(
     own = torch.einsum("spc,nscd,spd->nsp", averages, covariance, averages).clamp(min=0) + 1e-10
     variance = own * variances[:, 1:].mean(1) / variances[:, 0] + (centres[:, 1:] - centres[:, :1]).square().mean(1)
     centre = torch.einsum("spc,nsc->nsp", averages, mean)[..., None]
-    ends = torch.cat([centre, centre + x.new_tensor([-Z, Z]) * variance.sqrt()[..., None]], 3)
+    reach = t_quantiles(x.new_tensor([max(1, len(averages) - 1) if marginal.chart.own else math.inf]))
+    ends = torch.cat([centre, centre + x.new_tensor([-1, 1]) * reach * variance.sqrt()[..., None]], 3)
     return model.to_natural(ends)
 
 

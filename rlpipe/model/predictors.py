@@ -52,8 +52,8 @@ class Predictors:
     """[term, parameter]: the fixed terms that come nearest to adding 1 to a predictor on every row."""
     between: tuple[bool, ...]
     """Whether each term is constant within every subject."""
-    degrees: tuple[float, ...]
-    """Each term's degrees of freedom."""
+    degrees: tuple[tuple[float, float], ...]
+    """Each term's degrees of freedom, and their share of the subjects, or other levels, that they are counted in."""
     designs: Mapping[str, Design]
     curves: Mapping[str, list[Curves]]
 
@@ -145,9 +145,9 @@ def build_predictors(
     )
 
 
-def _degrees(parameter: str, design: Mapping[str, Array], groups: Groups) -> list[float]:
+def _degrees(parameter: str, design: Mapping[str, Array], groups: Groups) -> list[tuple[float, float]]:
     """A term that varies by a group, or differs between its levels, is known only as well as their number allows."""
-    degrees = dict.fromkeys(design, math.inf)
+    degrees = dict.fromkeys(design, (math.inf, 1.0))
     varying = [(label, codes) for name, label, codes in groups.varying if name == parameter]
     for label, codes in [("", groups.subjects), *varying]:
         sample = np.zeros(codes.max() + 1, np.int64)
@@ -156,7 +156,8 @@ def _degrees(parameter: str, design: Mapping[str, Array], groups: Groups) -> lis
         for name in design:
             differs = name in between and (bool(label) or between != [INTERCEPT])
             if differs or set(label.split(":")) <= set(name.split(":")):
-                degrees[name] = min(degrees[name], max(1, len(sample) - max(1, len(between))))
+                left = max(1, len(sample) - max(1, len(between)))
+                degrees[name] = min(degrees[name], (left, left / len(sample)))
     return list(degrees.values())
 
 

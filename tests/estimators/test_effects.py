@@ -35,7 +35,7 @@ def test_levels_and_contrasts_equal_the_terms_of_a_model_coded_for_them(interval
     np.testing.assert_allclose(
         [contrast[k] for k in ("estimate", "se", "lower", "upper")], from_low["drug[placebo]"], atol=5e-3
     )
-    reference = stats.norm if intervals == "wald" else stats.t(21)
+    reference = stats.norm if intervals == "wald" else stats.t(21, scale=np.sqrt(24 / 21))
     assert contrast["p"] == pytest.approx(2 * reference.sf(abs(contrast["estimate"]) / contrast["se"]))
     assert contrast["natural"] == pytest.approx(
         expit(means["drug[placebo]"][0]) - expit(means["drug[low]"][0]), abs=1e-3

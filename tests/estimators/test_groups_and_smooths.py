@@ -69,7 +69,9 @@ def test_a_crossed_effect_recovers_a_known_spread():
         assert found["lower"] < truth < found["upper"] < 2 * truth
         assert found["estimate"] == pytest.approx(truth, abs=0.1)
     intercept = results.estimates.filter(parameter="tau", kind="fixed").row(0, named=True)
-    assert (intercept["upper"] - intercept["estimate"]) / intercept["se"] == pytest.approx(stats.t.ppf(0.975, 23))
+    assert (intercept["upper"] - intercept["estimate"]) / intercept["se"] == pytest.approx(
+        stats.t.ppf(0.975, 23) * np.sqrt(24 / 23)
+    )
 
 
 def test_a_shared_effect_agrees_with_integration_by_brute_force():

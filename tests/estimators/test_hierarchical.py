@@ -154,7 +154,7 @@ def test_the_units_of_covariates_and_payoffs_do_not_matter():
 def test_quantiles_are_t_for_terms_that_subjects_limit_and_normal_with_wald():
     frame = simulated_learners(12, 80, task="reversal").with_columns(group=pl.col("id") % 2)
     formulas = {"alpha": "~ group + after_reversal + (1 | id)", "tau": "~ 1"}
-    t, z = stats.t.ppf(0.975, 10), stats.norm.ppf(0.975)
+    t, z = stats.t.ppf(0.975, 10) * np.sqrt(12 / 10), stats.norm.ppf(0.975)
     for intervals, expected in {"auto": [t, t, z, z], "wald": [z] * 4}.items():
         fixed = fit(frame, formulas, fit={"intervals": intervals}).estimates.filter(kind="fixed")
         np.testing.assert_allclose((fixed["upper"] - fixed["estimate"]) / fixed["se"], expected)
