@@ -1,0 +1,61 @@
+"""Check a fit where no one can say what another choice would have paid: each trial is drawn after the real ones."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from functools import wraps
+
+import numpy as np
+import polars as pl
+from torch import Tensor
+
+from rlpipe.draws import uniform
+from rlpipe.families import Family, Trial
+from rlpipe.families.base import State, Values
+from rlpipe.model import Model
+from rlpipe.studies.behaviour import Behaviour
+from rlpipe.studies.fitting import Tables
+from rlpipe.studies.replay import against_data, batches
+from rlpipe.studies.spread import subject_draws
+
+N_SIM = 100
+PREFIX = "drawn "
+
+
+def one_step_tables(
+    model: Model, coefficients: Tensor, by: Sequence[str], seed: int, estimates: pl.DataFrame | None = None
+) -> Tables:
+    """`one_step`, with the columns of `replay`. There is none if the responses do not tell what was learned."""
+    if model.why_no_likelihood:
+        return {}
+    behaviour, draw = Behaviour(model, by, one_step=True), subject_draws(model, coefficients, estimates, seed)
+    drawing = Model(replace(model.spec, family=_drawing(model.spec.family)), model.trials, model.backend)
+    learner, height, summaries = drawing.learner("trace"), model.trials.coded.height, []
+    for sims in batches(model, N_SIM):
+        keys = np.asarray(sims)[:, None], np.arange(height)
+        draws = {name: uniform(seed, f"one step {name}", *keys) for source, name in learner.columns if source == "draw"}
+        _, engine, data = drawing.prepare("trace", len(sims), draws)
+        outputs = engine.outputs(data, draw(sims).flatten(0, 1)).numpy().reshape(len(sims), len(model.rows), -1)
+        drawn = {}
+        for k, name in enumerate(learner.outputs, 1):
+            if name.startswith(PREFIX):
+                drawn[role := name.removeprefix(PREFIX)] = np.zeros((len(sims), height))
+                drawn[role][:, model.rows] = outputs[:, :, k]
+        summaries.append(behaviour.summarise(drawn))
+    return {"one_step": against_data(behaviour, summaries)}
+
+
+def _drawing(family: Family) -> Family:
+    """The same family, whose trace also holds the responses that it would draw on each trial."""
+
+    @wraps(family.step)
+    def step(s: State, p: Values, trial: Trial) -> None:
+        imagined = copy(trial)
+        vars(imagined).update(_simulating=True, responses={}, log_probs=[], records={})
+        # What it learns from its draw is thrown away, so any payoff will do.
+        vars(imagined)["reward"] = lambda role="reward": trial.scored.double()
+        family.step(type(s)(**{name: value.clone() for name, value in vars(s).items()}), p, imagined)
+        family.step(s, p, trial)
+        trial.records = {PREFIX + role: value for role, value in imagined.responses.items()}
+
+    return replace(family, step=step)
