@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+Frame = pl.DataFrame | pl.LazyFrame
+
 TABLES = {
     "fit": (
         *("fits", "estimates", "subjects", "coefficients", "trace", "cells", "draws", "priors"),
@@ -14,7 +16,7 @@ TABLES = {
         *("comparison", "evidence", "ratio_tests"),
     ),
     "simulate": ("simulations", "replay"),
-    "recovery": ("recovery", "coverage"),
+    "recovery": ("recovery", "refits", "statuses", "coverage", "subject_recovery", "tradeoffs", "confusion", "gate"),
 }
 """The tables that each stage can make."""
 
@@ -44,10 +46,18 @@ class Results:
 
     run: Mapping[str, Any]
     """What run.json holds."""
-    tables: Mapping[str, Callable[[], pl.DataFrame]]
+    tables: Mapping[str, Callable[[], Frame]]
     folder: Path | None = None
 
     def __getattr__(self, name: str) -> pl.DataFrame:
+        table = self._table(name)
+        return table.collect() if isinstance(table, pl.LazyFrame) else table
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        """A table that may be too long for memory."""
+        return self._table(name).lazy()
+
+    def _table(self, name: str) -> Frame:
         stage = next((stage for stage, names in TABLES.items() if name in names), None)
         if stage is None or name not in self.tables:
             raise AttributeError(f"these results have no '{name}'" + (f": run the {stage} stage" if stage else ""))
@@ -55,7 +65,7 @@ class Results:
 
     @property
     def failures(self) -> list[str]:
-        """A sentence for each fit that cannot be trusted, and each recovery study in which none could."""
+        """A sentence for each fit that cannot be trusted, and each recovery study that raised or missed its limits."""
         failures = []
         if "fits" in self:
             for failed in self.fits.filter(pl.col("status") != "converged").partition_by("model", "status"):
@@ -64,9 +74,18 @@ class Results:
                 where = part_name({key: fit[key] for key in keys if fit[key] is not None})
                 where += f", and {len(failed) - 1:,} more" * (len(failed) > 1)
                 failures.append(f"the fit of {fit['model']}{where and f' ({where})'} is {fit['status']}. {advice(fit)}")
-        if "coverage" in self:
-            failed = self.coverage.filter(pl.col("n_failed") == pl.col("n_rep"))
-            failures += [f"no replicate of {model} converged." for model in failed["model"].unique().sort()]
+        if "statuses" in self:
+            for (model,), own in self.statuses.group_by("model", maintain_order=True):
+                if len(raised := own.filter(status="error")):
+                    first = raised.row(0, named=True)
+                    failures.append(
+                        f"fitting {model} raised an error in {raised['n_fits'].sum():,} of its replicates, first in "
+                        f"number {first['rep']} of {first['generating']}: {first['detail']}"
+                    )
+                elif "converged" not in own["status"] and not own["rival"].all():
+                    failures.append(f"no replicate of {model} converged.")
+        if "gate" in self and (missed := self.gate["passed"].not_().sum()):
+            failures.append(f"the recovery study missed {missed:,} of its {len(self.gate):,} checks.")
         return failures
 
     def __contains__(self, name: str) -> bool:

@@ -15,6 +15,10 @@ from rlpipe.errors import InputError
 
 CONFIG = Argument(metavar="CONFIG", help="A YAML file.", show_default=False)
 ConfigFile = Annotated[Path, CONFIG]
+Replicates = Annotated[int | None, Option(min=1, help="The number of data sets. Default: the config's, or 200.")]
+Baseline = Annotated[
+    Path | None, Option(metavar="DIR", help="Fail if the results are worse than this earlier study's.")
+]
 
 
 def _shared_options(
@@ -35,7 +39,12 @@ def _stage(command: Callable[..., Any]) -> None:
     @wraps(command)
     def run_and_judge(**arguments: Any) -> None:
         with plain_errors():
-            failures = command(**arguments).failures
+            results = command(**arguments)
+        if arguments["quiet"] and "gate" in results:
+            from rlpipe.reporting import console, gate
+
+            console.show(gate.misses(results))
+        failures = results.failures
         for failure in failures:
             typer.echo(f"Failed: {failure}", err=True)
         raise typer.Exit(1 if failures else 0)
@@ -75,7 +84,11 @@ def simulate(config: ConfigFile, **options: Any) -> Any:
 def recover(
     config: Annotated[Path | None, CONFIG] = None,
     family: Annotated[str | None, Option(help="With no config: this family, on its own task.")] = None,
-    n_rep: Annotated[int | None, Option(min=1, help="The number of data sets. Default: 200.")] = None,
+    n_rep: Replicates = None,
+    baseline: Baseline = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run only this share, for `rlpipe merge`.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    chunk_size: Annotated[int | None, Option(min=1, help="The most replicates in memory on each thread.")] = None,
     **options: Any,
 ) -> Any:
     """See how well simulated data give back their parameters.
@@ -84,9 +97,29 @@ def recover(
     """
     if (config is None) == (family is None):
         raise InputError("give either a config or --family, as in: rlpipe recover --family bandit2arm_dual")
-    if n_rep:
-        options["overrides"] = [*options["overrides"], f"recovery.n_rep={n_rep}"]
-    return pipeline.recover(config or pipeline.family_study(str(family)), **options)
+    source = config or pipeline.family_study(str(family))
+    return pipeline.recover(
+        source, baseline=baseline, shard=shard, scheduler=scheduler, chunk_size=chunk_size, **_with(n_rep, options)
+    )
+
+
+@_stage
+def merge(
+    config: ConfigFile,
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Where the shards wrote.", show_default=False)],
+    n_rep: Replicates = None,
+    baseline: Baseline = None,
+    **options: Any,
+) -> Any:
+    """Finish a recovery study from its shards.
+
+    For example: rlpipe merge study.yaml shards/1 shards/2 --out results/study
+    """
+    return pipeline.merge(config, folders, baseline=baseline, **_with(n_rep, options))
+
+
+def _with(n_rep: int | None, options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"overrides": [*options["overrides"], *([f"recovery.n_rep={n_rep}"] if n_rep else [])]}
 
 
 @_stage

@@ -5,7 +5,7 @@ from rlpipe.config.fields import Count, Label, Number, Section
 from rlpipe.config.load import load_config
 from rlpipe.config.models import Fit, ModelConfig, ParameterConfig, Truth
 from rlpipe.config.problems import validated
-from rlpipe.config.recovery import Recovery
+from rlpipe.config.recovery import Recovery, Require, Sweep
 from rlpipe.config.study import STAGES, Compare, Config, Simulate, Stage, Task, json_schema
 
 __all__ = [
@@ -22,9 +22,11 @@ __all__ = [
     "Number",
     "ParameterConfig",
     "Recovery",
+    "Require",
     "Section",
     "Simulate",
     "Stage",
+    "Sweep",
     "Task",
     "Truth",
     "json_schema",

@@ -102,7 +102,7 @@ class ParameterConfig(Section):
 
 
 class Truth(Section):
-    """What recovery generates one parameter from. A bare number is a value with no spread."""
+    """What recovery generates one parameter from. A bare number is a value with no spread; text is a distribution."""
 
     value: Number | None = None
     """The typical subject's value, on the natural scale."""
@@ -110,6 +110,10 @@ class Truth(Section):
     """The standard deviation between subjects, on the link scale."""
     effects: dict[Text, Number] = Field(default_factory=dict)
     """The coefficient of each term of the formula, on the link scale."""
+    spreads: dict[Text, Spread] = Field(default_factory=dict)
+    """The standard deviation of each slope, group or smooth of the formula, on the link scale."""
+    distribution: Text | None = None
+    """In place of `value` and `sd`: subjects are drawn from this, on the natural scale and within the bounds."""
 
     @model_validator(mode="before")
     @classmethod
@@ -118,7 +122,15 @@ class Truth(Section):
             return value
         if isinstance(value, int | float):
             return {"value": value, "sd": 0.0}
-        raise ValueError(f"cannot use {describe(value)}. Write a number, or {{value: 0.3, sd: 0.5}}.")
+        if isinstance(value, str) and "(" in value:
+            return {"distribution": value}
+        raise ValueError(f"cannot use {describe(value)}. Write a number, or {{value: 0.3, sd: 0.5}}, or beta(2, 2).")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.distribution and (self.value is not None or self.sd is not None):
+            raise ValueError("a distribution sets both the value and the spread. Remove `value` and `sd`.")
+        return self
 
 
 class ModelConfig(Section):
@@ -136,10 +148,10 @@ class ModelConfig(Section):
         default_factory=dict
     )
     """A formula, fixed value or tie for each parameter. One left out varies by subject."""
-    truth: dict[Text, Annotated[Truth, also_in_schema({"type": "number"})]] = Field(default_factory=dict)
+    truth: dict[Text, Annotated[Truth, also_in_schema({"type": ["string", "number"]})]] = Field(default_factory=dict)
     """What recovery generates from. Default: the fit, else the family's typical values."""
     truth_cor: list[tuple[Text, Text, Correlation]] = Field(default_factory=list)
-    """Correlations between subject effects for recovery, each as [parameter, parameter, correlation]."""
+    """Correlations between subject effects for recovery, each as [alpha, tau, 0.5]. A slope is `alpha.dose`."""
 
     @field_serializer("fit")
     def _only_overrides(self, fit: Fit | None) -> dict[str, Any] | None:

@@ -52,9 +52,33 @@ def simulate(config: Source, **options: Unpack[Options]) -> Results:
     return _run(config, "simulate", options)
 
 
-def recover(config: Source, **options: Unpack[Options]) -> Results:
-    """Run the recovery study: `.recovery` and `.coverage`."""
-    return _run(config, "recovery", options)
+def recover(
+    config: Source,
+    *,
+    baseline: str | Path | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    chunk_size: int | None = None,
+    **options: Unpack[Options],
+) -> Results:
+    """Run the recovery study: `.recovery`, `.coverage`, `.subject_recovery`, `.confusion` and `.gate`.
+
+    A `shard`, such as "2/8", only saves its replicates, for `merge`.
+    """
+    if shard and (baseline or not options.get("save", True)):
+        raise InputError("a shard only saves its replicates. Let it save, and give any --baseline to merge.")
+    if chunk_size is not None and chunk_size < 1:
+        raise InputError(f"--chunk-size: cannot use {chunk_size}. Give a number of replicates, from 1.")
+    return _run(config, "recovery", options, baseline, shard, scheduler=scheduler, chunk_size=chunk_size)
+
+
+def merge(
+    config: Source, folders: Sequence[str | Path], *, baseline: str | Path | None = None, **options: Unpack[Options]
+) -> Results:
+    """Finish a recovery study from the replicates that its shards saved in `folders`."""
+    if not folders or isinstance(folders, str | Path):
+        raise InputError("there is nothing to merge. List the folders that the shards wrote to.")
+    return _run(config, "recovery", options, baseline, merged=[Path(folder) for folder in folders])
 
 
 def report(config: Source, **options: Unpack[Options]) -> Results:
@@ -91,7 +115,14 @@ def _with_families_named(source: Source) -> Source:
     return {**source, "models": models}
 
 
-def _run(source: Source, stage: Stage | None, options: Options) -> Results:
+def _run(
+    source: Source,
+    stage: Stage | None,
+    options: Options,
+    baseline: str | Path | None = None,
+    shard: str | None = None,
+    **how: Any,
+) -> Results:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     seed = [] if options.get("seed") is None else [f"seed={options['seed']}"]
@@ -99,12 +130,15 @@ def _run(source: Source, stage: Stage | None, options: Options) -> Results:
     if out := options.get("out"):
         config = config.model_copy(update={"output": Path(out)})
 
+    from rlpipe.pipeline.recovery import Work, parse_shard, read_baseline
     from rlpipe.pipeline.runner import choose_backend, run_config
     from rlpipe.reporting.terminal import Terminal
 
     backend = choose_backend(options.get("engine", "fused"), options.get("device", "auto"), options.get("threads"))
     terminal = Terminal(quiet=options.get("quiet", True))
+    work = Work(parse_shard(shard) if shard else None, baseline=read_baseline(baseline) if baseline else None, **how)
+    stages = [stage] if stage else config.stages
     try:
-        return run_config(config, [stage] if stage else config.stages, backend, terminal, options.get("save", True))
+        return run_config(config, stages, backend, terminal, options.get("save", True), work)
     except InputError as error:
         raise config.locate(error) from None

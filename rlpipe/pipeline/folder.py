@@ -6,7 +6,7 @@ place can then be repeated safely, and the next run does so if this one was kill
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,15 +16,16 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from rlpipe.errors import InputError
-from rlpipe.results import TABLES, Results
+from rlpipe.results import TABLES, Frame, Results
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
+ROWS_AT_ONCE = 50_000
 DRAFT, COMMITTED, LOCK = ".rlpipe-draft", ".rlpipe-committed", ".rlpipe-lock"
 STALE = "stale"
 """Where results go that no longer match the config, and that the run did not replace."""
 
-Files = Mapping[str, pl.DataFrame | bytes]
+Files = dict[str, Frame | bytes]
 
 
 def open_results(folder: str | Path) -> Results:
@@ -37,7 +38,18 @@ def open_results(folder: str | Path) -> Results:
     if not record:
         raise InputError(f"{folder}: there is no {RECORD} here. Name a folder that rlpipe wrote results to.")
     paths = (folder / name for name in _files(record) if name.endswith(".parquet"))
-    return Results(record, {path.stem: partial(pl.read_parquet, path, glob=False) for path in paths}, folder)
+    return Results(record, {path.stem: partial(pl.scan_parquet, path, glob=False) for path in paths}, folder)
+
+
+def snapshot(folder: Path, names: Iterable[str]) -> Results | None:
+    """Some tables, read without the lock. None if they are not there, or if a run changed them meanwhile."""
+    record, paths = read_record(folder), {name: folder / f"{name}.parquet" for name in names}
+    try:
+        tables = {name: pl.read_parquet(path, glob=False).clone for name, path in paths.items()}
+    except OSError:
+        return None
+    steady = not (folder / COMMITTED).exists() and read_record(folder) == record
+    return Results(record, tables, folder) if record and steady else None
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -80,7 +92,10 @@ def commit(folder: Path, record: Mapping[str, Any], files: Files) -> None:
     shutil.rmtree(folder / DRAFT, ignore_errors=True)
     for name, content in {**files, RECORD: json.dumps(record, indent=2).encode()}.items():
         (path := folder / DRAFT / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content) if isinstance(content, bytes) else content.write_parquet(path)
+        if isinstance(content, pl.LazyFrame):
+            content.sink_parquet(path, row_group_size=ROWS_AT_ONCE)
+        else:
+            path.write_bytes(content) if isinstance(content, bytes) else content.write_parquet(path)
     (folder / DRAFT).rename(folder / COMMITTED)
     try:
         _settle(folder)

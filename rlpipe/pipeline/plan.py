@@ -9,14 +9,18 @@ from typing import Any
 from rlpipe.config import STAGES, Stage
 from rlpipe.errors import InputError, under
 from rlpipe.families.loading import REFERENCE, digest
+from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
+from rlpipe.pipeline.workers import code_digest
 from rlpipe.studies.design import check_size
 
 MAX_SIMULATED_ROWS = 1_000_000_000
 LIKELIHOOD_FREE = ("abc", "rnn")
 
 
-def check_stages(study: Study, asked: Collection[Stage] | None) -> tuple[list[Stage], dict[str, str]]:
+def check_stages(
+    study: Study, recovery: RecoveryPlan, asked: Collection[Stage] | None
+) -> tuple[list[Stage], dict[str, str]]:
     """The stages to run, and why others are skipped. With `asked` None, all that the data allow."""
     config = study.config
     reasons = {}
@@ -37,27 +41,26 @@ def check_stages(study: Study, asked: Collection[Stage] | None) -> tuple[list[St
             study.task_for(name)
             with under("simulate", "n_sim"):
                 check_size(config.simulate.n_sim * model.trials.coded.height, MAX_SIMULATED_ROWS)
-        if "recovery" in checked:
-            study.task_for(name)
-            study.truth(name, study.recovery_model(name), {})
+    if "recovery" in checked and not any(config.fit_of(name).by for name in study.models):
+        recovery.cases(None)
     return stages, reasons
 
 
 def with_prerequisites(
-    study: Study, stages: list[Stage], earlier: Collection[str], fresh: Collection[str]
+    study: Study, recovery: RecoveryPlan, stages: list[Stage], earlier: Collection[str], fresh: Collection[str]
 ) -> list[Stage]:
     needed: set[str] = set()
     if "report" in stages:
         listed = study.config.stages or STAGES
         needed |= {"fit" if "fit" in listed or "recovery" not in listed else "recovery", *earlier}
     wanted = {*stages, *needed}
-    if "simulate" in wanted or ("recovery" in wanted and any(map(study.truth_needs_fit, study.models))):
+    if "simulate" in wanted or ("recovery" in wanted and recovery.needs_fit):
         needed.add("fit")
     return [stage for stage in STAGES if stage in stages or stage in needed - set(fresh)]
 
 
 def fingerprints(study: Study) -> dict[str, str]:
-    """For each stage, a hash of everything that its results depend on."""
+    """For each stage, and for recovery's single replicates, a hash of everything that its results depend on."""
     config = study.config.resolved()
     truth = {name: [model.pop("truth"), model.pop("truth_cor")] for name, model in config["models"].items()}
     for name, model in config["models"].items():
@@ -65,10 +68,12 @@ def fingerprints(study: Study) -> dict[str, str]:
     drawn = [config["task"], config["seed"]]
     source = [_without_paths(config["data"]), study.table.digest] if config["data"] else [drawn, truth]
     fit = [version("rlpipe"), source, list(config["models"].items()), config["fit"]]
+    replicate = [fit, drawn, truth, config["compare"], {**config["recovery"], "n_rep": None, "require": None}]
     inputs = {
         "fit": fit,
         "simulate": [fit, drawn, config["simulate"]],
-        "recovery": [fit, drawn, truth, config["recovery"]],
+        "recovery": [replicate, config["recovery"]],
+        "replicates": [replicate, code_digest()],
     }
     return {stage: fingerprint(parts) for stage, parts in inputs.items()}
 

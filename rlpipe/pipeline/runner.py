@@ -3,106 +3,153 @@
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import polars as pl
 import torch
 
 from rlpipe.config import Config, Stage
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError
+from rlpipe.pipeline.cases import RecoveryPlan
+from rlpipe.pipeline.chunks import Chunks, discard
 from rlpipe.pipeline.fits import FitPlan
-from rlpipe.pipeline.folder import FORMAT_VERSION, commit, locked, open_results
+from rlpipe.pipeline.folder import FORMAT_VERSION, Files, commit, locked, open_results, snapshot
 from rlpipe.pipeline.plan import check_stages, fingerprint, fingerprints, with_prerequisites
+from rlpipe.pipeline.recovery import Work, recovery_tables, run_replicates
 from rlpipe.pipeline.stages import run_stage
 from rlpipe.pipeline.study import Study
 from rlpipe.reporting.terminal import Terminal
-from rlpipe.results import TABLES, Results
+from rlpipe.results import TABLES, Frame, Results
+
+NOTHING = Results({"stages": {}}, {})
 
 
 def run_config(
-    config: Config, asked: Sequence[Stage] | None, backend: Backend, terminal: Terminal, save: bool
+    config: Config, asked: Sequence[Stage] | None, backend: Backend, terminal: Terminal, save: bool, work: Work
 ) -> Results:
     with _one_torch_thread():
         began = perf_counter()
         study = Study(config, backend)
-        stages, skipped = check_stages(study, asked)
+        recovery = RecoveryPlan(study)
+        stages, skipped = check_stages(study, recovery, asked)
         plan = FitPlan(study)
         stages = plan.possible(stages, asked)
-        record = _record(study, plan.skipped | skipped, perf_counter() - began)
+        skipped = plan.skipped | skipped
+        if "recovery" not in skipped and (config.recovery.fit or "compare" not in skipped):
+            skipped |= recovery.skipped
+        record = _record(study, skipped, perf_counter() - began)
         terminal.show_study(record, show_skipped=asked is None or stages == ["validate"])
         if stages == ["validate"]:
             return Results(record, {})
-        nothing = Results({"stages": {}}, {})
-        if not save:
-            return _run_stages(study, plan, stages, record, nothing, terminal)[0]
         folder = config.output or Path("results", config.name)
+        run = Run(study, plan, recovery, record, terminal, work, folder if save else None)
+        if not save:
+            return run.stages(stages, NOTHING)[0]
+        if work.shard:
+            return run.shard(folder)
         with locked(folder) as before:
-            earlier = open_results(folder) if before else nothing
-            results, files = _run_stages(study, plan, stages, record, earlier, terminal)
+            earlier = open_results(folder) if before else NOTHING
+            results, files = run.stages(stages, earlier)
             commit(folder, record, files)
+            old, new = (own["stages"].get("recovery", {}).get("replicates") for own in (earlier.run, record))
+            if old and new and old != new:
+                discard(folder, old)
         terminal.show_saved(folder, record, stale=earlier.run["stages"].keys() - record["stages"].keys())
         return replace(results, folder=folder)
 
 
-def _run_stages(
-    study: Study, plan: FitPlan, stages: list[Stage], record: dict[str, Any], earlier: Results, terminal: Terminal
-) -> tuple[Results, dict[str, pl.DataFrame | bytes]]:
-    """The results that hold afterwards, and the new files among them."""
-    wanted, done, before = fingerprints(study), record["stages"], earlier.run["stages"]
-    wanted["fit"] = fingerprint([wanted["fit"], plan.inputs()])
+@dataclass(frozen=True)
+class Run:
+    study: Study
+    plan: FitPlan
+    recovery: RecoveryPlan
+    record: dict[str, Any]
+    terminal: Terminal
+    work: Work
+    folder: Path | None
 
-    def keep_if_fresh(stage: str) -> None:
-        entry = before.get(stage)
-        if (
-            entry
-            and entry["fingerprint"] == wanted[stage]
-            and all((earlier.folder / name).exists() for name in entry["files"])
-        ):
-            done[stage] = entry
+    @cached_property
+    def wanted(self) -> dict[str, str]:
+        wanted = fingerprints(self.study)
+        return wanted | {"fit": fingerprint([wanted["fit"], self.plan.inputs()])}
 
-    for name in TABLES:
-        keep_if_fresh(name)
-    kept = (table for name in TABLES if name in done for table in TABLES[name] if table in earlier)
-    tables = {table: earlier.tables[table] for table in kept}
-    results = Results(record, tables)
-    files: dict[str, pl.DataFrame | bytes] = {}
-    possible = before.keys() - record["skipped"].keys()
-    for stage in with_prerequisites(study, stages, possible, done):
-        began = perf_counter()
-        new: dict[str, pl.DataFrame | bytes]
-        if stage == "validate":
-            continue
-        if stage == "report":
-            from rlpipe.reporting.report import render_report  # its libraries are slow to import
+    def stages(self, stages: list[Stage], earlier: Results) -> tuple[Results, Files]:
+        """The results that hold afterwards, and the new files among them."""
+        wanted, done, before = self.wanted, self.record["stages"], earlier.run["stages"]
 
-            with terminal.progress("Writing the report"):
-                new = dict(render_report(results))
-        else:
-            made = run_stage(stage, study, plan, results, terminal)
-            tables |= {name: table.clone for name, table in made.items()}
-            new = {f"{name}.parquet": table for name, table in made.items()}
-            terminal.show_stage(stage, results)
-        files |= new
-        done[stage] = {
-            "fingerprint": wanted.get(stage),
-            "seconds": perf_counter() - began,
-            "files": list(new),
-        }
+        def keep_if_fresh(stage: str) -> None:
+            entry = before.get(stage)
+            if (
+                entry
+                and entry["fingerprint"] == wanted[stage]
+                and all((earlier.folder / name).exists() for name in entry["files"])
+            ):
+                done[stage] = entry
 
-    wanted["report"] = fingerprint([wanted[name] for name in TABLES if name in done])
-    if "report" in done:
-        done["report"]["fingerprint"] = wanted["report"]
-    else:
-        keep_if_fresh("report")
-    return results, files
+        for name in TABLES:
+            keep_if_fresh(name)
+        kept = (table for name in TABLES if name in done for table in TABLES[name] if table in earlier)
+        tables = {table: earlier.tables[table] for table in kept}
+        results = Results(self.record, tables)
+        files: Files = {}
+        possible = before.keys() - self.record["skipped"].keys()
+        for stage in with_prerequisites(self.study, self.recovery, stages, possible, done):
+            began = perf_counter()
+            new: Files
+            if stage == "validate":
+                continue
+            if stage == "report":
+                from rlpipe.reporting.report import render_report  # its libraries are slow to import
+
+                with self.terminal.progress("Writing the report"):
+                    new = dict(render_report(results))
+            else:
+                made = self._tables(stage, results)
+                for name in TABLES[stage]:
+                    tables.pop(name, None)
+                tables |= {name: table.clone for name, table in made.items()}
+                new = {f"{name}.parquet": table for name, table in made.items()}
+                if "gate" in made:
+                    from rlpipe.reporting.gate import files_for_ci
+
+                    new |= files_for_ci(results)
+                self.terminal.show_stage(stage, results)
+            files |= new
+            done[stage] = {"fingerprint": wanted.get(stage), "seconds": perf_counter() - began, "files": list(new)}
+            if stage == "recovery":
+                done[stage]["replicates"] = wanted["replicates"]
+
+        wanted["report"] = fingerprint([wanted[name] for name in TABLES if name in done])
+        if "report" in done:
+            done["report"]["fingerprint"] = wanted["report"]
+        elif "gate.parquet" not in files:  # a baseline is not in the fingerprint
+            keep_if_fresh("report")
+        return results, files
+
+    def shard(self, folder: Path) -> Results:
+        """It only adds files of replicates, so it takes no lock, and any number of shards may share a folder."""
+        fits = NOTHING
+        if self.recovery.needs_fit:
+            fits = snapshot(folder, ("fits", "estimates", "coefficients")) or NOTHING
+            if fits.run["stages"].get("fit", {}).get("fingerprint") != self.wanted["fit"]:
+                fits = self.stages(["fit"], NOTHING)[0]
+        run_replicates(self.recovery, fits, Chunks(folder, self.wanted["replicates"]), self.work, self.terminal)
+        self.terminal.show_shard(folder)
+        return Results(self.record, {}, folder)
+
+    def _tables(self, stage: str, results: Results) -> Mapping[str, Frame]:
+        if stage != "recovery":
+            return run_stage(stage, self.study, self.plan, results, self.terminal)
+        store = Chunks(self.folder, self.wanted["replicates"])
+        cases = run_replicates(self.recovery, results, store, self.work, self.terminal)
+        return recovery_tables(self.recovery, cases, store, self.work.baseline)
 
 
 def _record(study: Study, skipped: Mapping[str, str], seconds: float) -> dict[str, Any]:

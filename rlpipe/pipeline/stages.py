@@ -1,4 +1,4 @@
-"""What each stage computes."""
+"""What the stages `fit` and `simulate` compute."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,8 @@ from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import Results
-from rlpipe.studies.fitting import Tables, fitted_coefficients, fitted_population
+from rlpipe.studies.fitting import Tables, fitted_coefficients
 from rlpipe.studies.parts import stack
-from rlpipe.studies.recovery import recovery_tables
 from rlpipe.studies.replay import replay_tables
 
 ByModel = Iterator[tuple[str, Tables]]
@@ -18,8 +17,8 @@ ByModel = Iterator[tuple[str, Tables]]
 
 def run_stage(stage: str, study: Study, plan: FitPlan, earlier: Results, terminal: Terminal) -> Tables:
     """Each of the stage's tables, over all models."""
-    if stage != "fit":
-        return _over_models({"simulate": _simulate, "recovery": _recovery}[stage](study, earlier, terminal))
+    if stage == "simulate":
+        return _over_models(_simulate(study, earlier, terminal))
     tables = _over_models(_fit(plan, terminal))
     evidence = tables.pop("evidence", pl.DataFrame())
     return tables | (plan.comparison.tables(tables["fits"], evidence) if plan.comparison else {})
@@ -48,13 +47,3 @@ def _simulate(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
         with terminal.progress(f"Simulating {name}", config.simulate.n_sim) as advance:
             # Its own seed, so that simulation n does not share its draws with recovery's replicate n.
             yield name, replay_tables(model, coefficients, task, config.simulate.n_sim, ~config.seed, advance)
-
-
-def _recovery(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
-    config, n_rep = study.config, study.config.recovery.n_rep
-    for name in (name for name, spec in study.specs.items() if spec.free):
-        model = study.recovery_model(name)
-        fitted = fitted_population(earlier.estimates.filter(model=name)) if study.truth_needs_fit(name) else {}
-        truth, task = study.truth(name, model, fitted), study.task_for(name)
-        with terminal.progress(f"Recovering {name}", n_rep) as advance:
-            yield name, recovery_tables(model, truth, task, config.fit_of(name), n_rep, config.seed, advance)

@@ -1,10 +1,11 @@
 """A config made ready to run: its data loaded, its models bound, and every mistake found before any fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import polars as pl
 
+from rlpipe import config as settings
 from rlpipe.config import Config, Data
 from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.engine import Backend
@@ -19,7 +20,8 @@ from rlpipe.studies.design import (
     task_table,
     with_subjects,
 )
-from rlpipe.studies.truth import Truth, is_complete, make_truth
+from rlpipe.studies.population import Population
+from rlpipe.studies.truth import is_complete, make_truth
 from rlpipe.tasks import Task
 
 OBSERVED = 0  # the replicate that stands in for data; recovery counts from 1
@@ -38,7 +40,8 @@ class Study:
                 config.data,
             )
         else:
-            self.table, data = self._simulated_data()
+            assert config.task
+            self.table, data = self._simulated_data(config.task)
         self.models = {name: self._model(name, self._bind(name, self.table, data)) for name in self.specs}
 
     def task_for(self, name: str) -> Task | None:
@@ -59,40 +62,46 @@ class Study:
     def truth_needs_fit(self, name: str) -> bool:
         return bool(self.config.data) and not is_complete(self.config.models[name], self.specs[name])
 
-    def recovery_model(self, name: str) -> Model:
-        """The model on the trials that recovery uses: the data's own, unless the task says how many."""
-        config, model = self.config, self.models[name]
-        n_subjects = config.recovery.n_subjects or (config.task.n_subjects if config.task else None)
-        if (
-            config.data
-            and config.task
-            and (task := self.task_for(name))
-            and (config.task.n_trials or config.task.n_sessions)
-        ):
-            with under("task"):
-                design = task_table(task, config.task, n_subjects, model.spec.family.needs, model.trials)
-            return self._model(name, self._bind(name, *design))
+    def recovery_models(self, names: Iterable[str], n_subjects: int | None, n_trials: int | None) -> dict[str, Model]:
+        """On the trials that recovery uses: the data's own, unless the task says how many. The first generates."""
+        config, models = self.config, {name: self.models[name] for name in names}
+        generating, model = next(iter(models.items()))
+        n_subjects = n_subjects or config.recovery.n_subjects or (config.task.n_subjects if config.task else None)
+        design = None
+        if config.task:
+            sized = config.task.model_copy(
+                update={"n_subjects": n_subjects, "n_trials": n_trials or config.task.n_trials}
+            )
+            if not config.data and sized != config.task:
+                design = self._simulated_data(sized)
+            elif config.data and (sized.n_trials or sized.n_sessions):
+                task = make_task(sized, model.trials)
+                with under("task"):
+                    design = task_table(task, sized, n_subjects, self.specs[generating].family.needs, model.trials)
+        if design:
+            return {name: self._model(name, self._bind(name, *design)) for name in models}
         if n_subjects in (None, len(model.subjects)):
-            return model
+            return models
         with under("recovery", "n_subjects"):
-            trials = with_subjects(model.trials, n_subjects or 0)
-        return self._model(name, trials)
+            resized = {name: with_subjects(own.trials, n_subjects or 0) for name, own in models.items()}
+        return {name: self._model(name, trials) for name, trials in resized.items()}
 
-    def truth(self, name: str, model: Model, fitted: Mapping[Quantity, float]) -> Truth:
+    def truth(
+        self, name: str, model: Model, fitted: Mapping[Quantity, float], subjects: pl.DataFrame | None = None
+    ) -> Population:
         with under("models", name):
-            return make_truth(model, self.config.models[name], fitted)
+            return make_truth(model, self.config.models[name], fitted, subjects)
 
     def describe(self) -> dict[str, Any]:
         """What was understood, for run.json, the terminal and the report."""
         return {name: _describe(model, self.config, name) for name, model in self.models.items()}
 
-    def _simulated_data(self) -> tuple[Table, Data]:
+    def _simulated_data(self, sized: settings.Task) -> tuple[Table, Data]:
         """Without data, the first model plays the task once."""
         config, name = self.config, next(iter(self.specs))
-        assert config.task
-        task = make_task(config.task)
+        task = make_task(sized)
         with under("task"):
-            table, data = task_table(task, config.task, None, self.specs[name].family.needs)
+            table, data = task_table(task, sized, None, self.specs[name].family.needs)
         trials = self._bind(name, table, data)
         truth = self.truth(name, self._model(name, trials), {})
         schedule = draw_schedule(task, trials, [OBSERVED], config.seed)

@@ -77,6 +77,24 @@ def panel(title: str, data: pl.DataFrame, layers: Sequence[Spec], width: int, he
     return {"title": title, "data": {"values": data.to_dicts()}, "layer": list(layers), **size}
 
 
+def heat_map(title: str, cells: pl.DataFrame, signed: bool = False, across: str = "", down: str = "") -> Spec:
+    """`cells` has a `row`, a `column` and a `value`, which is a share, or if `signed`, a correlation."""
+    labels = ["" if x is None else f"{x:z.2f}" if signed else f"{x:.0%}" for x in cells["value"]]
+    x, y = names("column"), names("row")
+    x["title"], y["title"] = across or None, down or None
+    x["axis"] |= {"labelAngle": 0 if cells["column"].str.len_chars().le(9).all() else -35}
+    colours = {"domain": [-1, 0, 1], "range": [ORANGE, "#f7f8fa", BLUE], "interpolate": "rgb"}
+    fill = {"field": "value", "type": "quantitative", "legend": None, "scale": colours}
+    ink = {"condition": {"test": "abs(datum.value) > 0.6", "value": "white"}, "value": INK}
+    layers = [
+        mark("rect", {"stroke": "white", "strokeWidth": 2}, x=x, y=y, fill=fill),
+        mark("text", {"fontSize": 12}, x=x, y=y, text="label", color=ink),
+    ]
+    step = min(64, (WIDTH - 200) // cells["column"].n_unique())
+    drawn = panel(title, cells.with_columns(label=pl.Series(labels)), layers, 0)
+    return drawn | {"width": {"step": step}, "height": {"step": min(step, 44)}}
+
+
 def arrange(panels: Sequence[Spec], columns: int) -> Spec:
     return {"concat": list(panels), "columns": columns, "resolve": {"scale": {"color": "independent"}}}
 

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rlpipe.reporting import recovery
 from rlpipe.reporting.blocks import Figure
-from rlpipe.reporting.charts import BLUE, GREY, ORANGE, WIDTH, Spec, arrange, axis, dots, guide, mark, names, panel
+from rlpipe.reporting.charts import GREY, WIDTH, Spec, arrange, axis, dots, guide, mark, names, panel
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import quantity
 
 # More marks than these would only hide each other, and swell the file.
 MAX_SUBJECTS = 200
-MAX_POINTS = 600
 MAX_TRIALS = 200
 MAX_PANELS = 12
 MAX_LINES = 8
@@ -27,7 +25,7 @@ TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", "_file", "_row")
 def forest(view: View) -> Iterator[Figure]:
     panels = []
     for kind, title in KINDS.items():
-        rows = _named(view["estimates"].filter(pl.col("estimate").is_finite(), kind=kind))
+        rows = named(view["estimates"].filter(pl.col("estimate").is_finite(), kind=kind))
         if rows.is_empty():
             continue
         rows, y = _with_edges(rows), names()
@@ -95,43 +93,7 @@ def trace(view: View) -> Iterator[Figure]:
     yield Figure("trace", caption, arrange(panels, 1))
 
 
-def scatter(view: View) -> Iterator[Figure]:
-    table, correlations, panels = recovery.recovered_subjects(view), recovery.subject_correlations(view), []
-    for (name,), rows in table.group_by("parameter", maintain_order=True):
-        shown = rows.select("truth", "estimate").sample(min(len(rows), MAX_POINTS), seed=0)
-        low, high = float(shown.to_numpy().min()), float(shown.to_numpy().max())
-        scale = {"domain": [low, high], "nice": False, "padding": 6}
-        layers = [
-            dots(16, BLUE, 0.35, x=axis("truth", "Truth", **scale), y=axis("estimate", "Estimate", **scale)),
-            guide(x=low, y=low, x2=high, y2=high),
-        ]
-        side = WIDTH // 3 - 60 if len(correlations) > 2 else 280
-        panels.append(panel(f"{name}, r = {correlations[name]:.2f}", shown, layers, side, side))
-    if panels:
-        caption = "Simulated subjects' true and estimated values, on the natural scale. On the dashed line they agree."
-        if (n := len(table) // len(panels)) > MAX_POINTS:
-            caption += f" Shown is a random {MAX_POINTS} of the {n:,} that r is computed from."
-        yield Figure("recovery", caption, arrange(panels, 3))
-
-
-def coverage(view: View) -> Iterator[Figure]:
-    rows = _named(view["coverage"].drop_nulls("coverage"))
-    if rows.is_empty():
-        return
-    rows = rows.with_columns(low=pl.Series([recovery.undercovers(row) for row in rows.iter_rows(named=True)]))
-    domain = [min(0.8, *rows["wilson_lower"]), 1]
-    x, y = axis("wilson_lower", domain=domain, nice=True) | {"axis": {"format": ".0%"}}, names()
-    colour = {"condition": {"test": "datum.low", "value": ORANGE}, "value": BLUE}
-    layers = [
-        guide(x=0.95),
-        mark("rule", {"strokeWidth": 2}, x=x, x2="wilson_upper", y=y, color=colour),
-        mark("circle", {"size": 55, "opacity": 1}, x=x | {"field": "coverage"}, y=y, color=colour),
-    ]
-    caption = "How often the 95% intervals held the truth, with Wilson intervals for the Monte Carlo error."
-    yield Figure("coverage", caption, panel("Coverage", rows, layers, WIDTH - 200))
-
-
-def _named(rows: pl.DataFrame) -> pl.DataFrame:
+def named(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(name=pl.Series([quantity(row) for row in rows.iter_rows(named=True)], dtype=pl.String))
 
 

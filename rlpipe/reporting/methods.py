@@ -1,8 +1,9 @@
 """The methods paragraph: exactly what was run, in words that a paper can use."""
 
+from rlpipe.estimators import ESTIMATORS
 from rlpipe.estimators.hierarchical import MAX_QUADRATURE_EFFECTS
 from rlpipe.estimators.multistart import default_starts
-from rlpipe.reporting import alone, fit, posterior, simulation_based, study
+from rlpipe.reporting import alone, fit, posterior, recovery, simulation_based, study
 from rlpipe.reporting.blocks import Block, Facts, Note
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, count, listing, settings
@@ -59,7 +60,7 @@ SUBJECT_INTERVALS = {
 def paragraph(view: View) -> str:
     parts = [_data(view), _model(view.about), _estimation(view)]
     parts += [_replay(view)] if "replay" in view else []
-    parts += [_recovery(view)] if "coverage" in view else []
+    parts += [_recovery(pair) for pair in view.pairs]
     return " ".join(
         [*parts, f"The analysis used rlpipe {view.run['versions']['rlpipe']}, with seed {view.run['seed']}."]
     )
@@ -103,8 +104,9 @@ def _estimation(view: View) -> str:
     table = next((name for name in ("estimates", "coverage") if name in view), None)
     if table is None:
         return "Nothing was estimated."
+    quantities = view[table].unique(["parameter", "term", "kind"], maintain_order=True)
     separately = f"The data were fitted separately for each {listing(view.by)}. " if view.by else ""
-    return separately + ESTIMATION[view.method](view, view[table]["kind"].to_list())
+    return separately + ESTIMATION[view.method](view, quantities["kind"].to_list())
 
 
 def _alone(view: View, kinds: list[str]) -> str:
@@ -192,21 +194,38 @@ def _replay(view: View) -> str:
     ) + (f" Where the data gave no payoff schedule, it came from the {_task(view)}." if lacking else "")
 
 
-def _recovery(view: View) -> str:
-    n_rep, n_failed = view["coverage"].select("n_rep", "n_failed").row(0)
-    n_subjects = view["recovery"]["subject"].drop_nulls().n_unique()
-    design = f"new payoffs from the {_task(view)}" if view.config["task"] else "the trials and payoffs of the data"
-    if view.config["models"][view.name]["truth"]:
-        truth = "the true values in the recovery table"
-    else:
-        truth = "the family's typical values" if view.run["simulated"] else "the fitted population values"
-    failed = f"the {count(n_rep - n_failed, 'fit')} that converged" if n_failed else "all fits, as all converged"
-    return (
-        f"For parameter recovery (Wilson & Collins, 2019), {count(n_rep, 'data set')} of "
-        f"{count(n_subjects, 'new subject')} were simulated from {truth}, with {design}, and "
-        f"each was fitted as above. Bias and coverage are over {failed}, with Monte Carlo standard errors "
-        "(Morris et al., 2019) and score intervals (Wilson, 1927)."
+def _recovery(pair: View) -> str:
+    asked, generating = pair.config["recovery"], pair.generating
+    design = f"new payoffs from the {_task(pair)}" if pair.config["task"] else "the trials and payoffs of the data"
+    stated = pair.config["models"][generating]["truth"]
+    truth = "the family's typical values" if pair.run["simulated"] else "the fitted population values"
+    if not pair.run["simulated"] and ESTIMATORS[pair.run["models"][generating]["fit"]["method"]].alone:
+        truth = "the subjects' estimates, drawn with replacement"
+    if stated:
+        given = [f"{name} {_truth(own)}" for name, own in stated.items()]
+        given += [f"{a} and {b} correlated at {r:g}" for a, b, r in pair.config["models"][generating]["truth_cor"]]
+        free = [name for name, form in pair.run["models"][generating]["parameters"].items() if "formula" in form]
+        truth = f"stated truths ({'; '.join(given)})" + f", and otherwise {truth}" * bool(set(free) - set(stated))
+    size = f"of {count(recovery.n_subjects(pair), 'new subject')} " if "n_subjects" not in pair.swept else ""
+    swept = " for each combination of " + "; ".join(
+        f"{k} {listing([f'{x:g}' for x in asked['sweep'][k]])}" for k in pair.swept
     )
+    n_fits, n_failed = recovery.count_fits(pair)
+    failed = f"the {n_fits - n_failed:,} of {count(n_fits, 'fit')} that converged"
+    return (
+        f"For parameter recovery (Wilson & Collins, 2019), {count(asked['n_rep'], 'data set')} {size}"
+        f"{'was' if asked['n_rep'] == 1 else 'were'} simulated{swept * bool(pair.swept)}"
+        f"{f' by the model {generating}' * (generating != pair.name)} from {truth}, with {design}, and each was fitted "
+        f"as above. Bias and coverage are over {failed if n_failed else 'all fits, as all converged'}, with Monte "
+        "Carlo standard errors (Morris et al., 2019) and score intervals (Wilson, 1927)."
+    )
+
+
+def _truth(given: Row) -> str:
+    parts = [f"from {given['distribution']} within its bounds"] if given["distribution"] else []
+    parts += [f"{label}{given[key]:g}" for key, label in (("value", ""), ("sd", "SD ")) if given[key] is not None]
+    parts += [f"effect of {term} {size:g}" for term, size in given["effects"].items()]
+    return ", ".join(parts + [f"SD of {term} {size:g}" for term, size in given["spreads"].items()])
 
 
 def _task(view: View) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rlpipe.reporting import fit, recovery, replay
+from rlpipe.reporting import fit, replay, sweep
 from rlpipe.reporting.blocks import Note, Verdict
 from rlpipe.reporting.view import View
 
@@ -18,7 +18,7 @@ class Question(NamedTuple):
 QUESTIONS = (
     Question("Did the fit converge?", "fit", "fits", fit.verdict),
     Question("Does it reproduce the behaviour?", "simulate", "replay", replay.verdict),
-    Question("Do the parameters recover?", "recovery", "coverage", recovery.verdict),
+    Question("Do the parameters recover?", "recovery", "statuses", sweep.verdict),
 )
 
 

@@ -1,9 +1,10 @@
 """Which parameters a recovery study gets back, allowing for its own Monte Carlo error."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from rlpipe.formula import INTERCEPT
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import MISSING, Row, count, listing, number, quantity
@@ -13,6 +14,14 @@ MIN_COVERAGE = 0.92
 MAX_BIAS = 0.5  # as a share of the RMSE
 MAX_FAILED = 0.05
 MIN_CORRELATION = 0.7
+STRONG_TRADEOFF = 0.5
+POPULATION = ("Bias", "MCSE", "RMSE", "Coverage, %", "Power, %")
+POPULATION_KEY = (
+    "On the link scale. MCSE is the Monte Carlo error of the bias; brackets hold a 95% Wilson interval. Power is how "
+    "often an effect's interval left out zero."
+)
+SUBJECTS = ("Correlation", "Bias", "RMSE", "Coverage, %")
+SUBJECTS_KEY = "Each simulated subject's estimate against its truth, on the natural scale."
 RULE = (
     f"A quantity counts as recovered unless the whole Wilson interval of its coverage lies below {MIN_COVERAGE:.0%}, "
     f"or its bias, less two Monte Carlo standard errors, is over {MAX_BIAS:.0%} of its root mean square error (RMSE). "
@@ -22,14 +31,15 @@ RULE = (
 
 
 def verdict(view: View) -> Verdict:
-    rows = view["coverage"].rows(named=True)
-    n_rep, n_failed = rows[0]["n_rep"], rows[0]["n_failed"]
-    if n_failed == n_rep:
-        return Verdict("No", f"No fit converged in {count(n_rep, 'replicate')}.", "bad")
-    if n_rep - n_failed < MIN_REPLICATES:
-        reason = f"That takes at least {MIN_REPLICATES} converged replicates; this study has {n_rep - n_failed}."
+    n_fits, n_failed = count_fits(view)
+    unit = "fit" if view.alone else "replicate"
+    if n_failed == n_fits:
+        return Verdict("No", f"No fit converged in {count(view.config['recovery']['n_rep'], 'replicate')}.", "bad")
+    if n_fits - n_failed < MIN_REPLICATES:
+        reason = f"That takes at least {MIN_REPLICATES} converged {unit}s; this study has {n_fits - n_failed}."
         return Verdict("Too few to tell", reason, "caution")
 
+    rows = [row for row in view["coverage"].rows(named=True) if row["n_intervals"] >= MIN_REPLICATES]
     judged = [row for row in rows if row["coverage"] is not None]
     sound = [row for row in judged if not (undercovers(row) or _is_biased(row))]
     correlations = subject_correlations(view)
@@ -43,47 +53,69 @@ def verdict(view: View) -> Verdict:
         narrow and f"Intervals hold the truth too seldom for {narrow}.",
         biased and f"Estimates are biased for {biased}.",
         weak and f"Subjects' values recover only weakly for {weak}.",
-        f"{n_failed:,} of {n_rep:,} fits failed, and are left out." if n_failed > MAX_FAILED * n_rep else "",
+        f"{n_failed:,} of {n_fits:,} fits failed, and are left out." if n_failed > MAX_FAILED * n_fits else "",
     ]
     successes = [
-        _recovered(sound, len(judged), n_rep - n_failed) if sound else "",
+        _recovered(sound, len(judged), sound[0]["n_intervals"]) if sound else "",
         good and f"Subjects' values recover for {good}.",
     ]
     reason = " ".join(filter(None, successes + doubts))
+    if not reason:
+        return Verdict("Does not apply", "None of this model's quantities has a truth to compare with.", "aside")
     if not any(doubts):
         return Verdict("Yes", reason, "good")
     return Verdict("In part", reason, "caution") if any(successes) else Verdict("No", reason, "bad")
 
 
-def summary(view: View) -> list[Block]:
-    statuses = view["recovery"].unique("rep")["status"].value_counts().sort("status")
-    failed = [f"{n:,} {status}" for status, n in statuses.iter_rows() if status != "converged"]
-    n_subjects = view["recovery"]["subject"].drop_nulls().n_unique()
+def summary(view: View) -> Iterator[Block]:
+    n_rep = view.config["recovery"]["n_rep"]
     facts = {
-        "Replicates": f"{statuses['count'].sum():,}, each of {count(n_subjects, 'simulated subject')}",
-        "Failed fits": f"{listing(failed)}; left out below" if failed else "none",
+        "Replicates": f"{n_rep:,}, each of {count(n_subjects(view), 'simulated subject')}",
+        "Failed fits": failed_fits(view),
     }
-    if correlations := subject_correlations(view):
-        facts["Subjects"] = "truth and estimate correlate at " + listing(
-            [f"{r:.2f} for {name}" for name, r in correlations.items()]
-        )
-    header = ("Quantity", "Truth", "Bias", "MCSE", "RMSE", "Coverage, %")
-    rows = [_coverage_row(row) for row in view["coverage"].iter_rows(named=True)]
-    key = "On the link scale. MCSE is the Monte Carlo error of the bias; brackets hold a 95% Wilson interval."
-    return [Facts(facts), Grid(header, rows), Note(key, "aside")]
+    if len(strong := tradeoffs(view).filter(pl.col("correlation").abs() >= STRONG_TRADEOFF)):
+        pairs = strong.sort(pl.col("correlation").abs(), descending=True).select("first", "second", "correlation")
+        facts["Trade-offs"] = "errors correlate for " + listing([f"{a} with {b} ({r:.2f})" for a, b, r in pairs.rows()])
+    yield Facts(facts)
+    rows = view["coverage"].rows(named=True)
+    # One data set says little about the population, unless it is all that there is to show.
+    if rows and (n_rep > 1 or not view.alone):
+        yield Grid(("Quantity", "Truth", *POPULATION), [population_row(row) for row in rows])
+        yield Note(" ".join([POPULATION_KEY, *_remarks(view)]), "aside")
+    if len(subjects := varying_subjects(view)):
+        yield Grid(("Subjects' values", *SUBJECTS), [subject_row(row) for row in subjects.iter_rows(named=True)])
+        yield Note(SUBJECTS_KEY, "aside")
 
 
-def recovered_subjects(view: View) -> pl.DataFrame:
-    """Subjects of the replicates that converged, for the parameters in which they truly differ."""
-    truth = pl.col("truth")
-    subjects = view["recovery"].filter(kind="subject", status="converged").drop_nulls(["truth", "estimate"])
-    return subjects.filter((truth.max() - truth.min() > 1e-9 * truth.abs().max()).over("parameter"))
+def count_fits(view: View) -> tuple[int, int]:
+    """All, and those that failed."""
+    statuses = view["statuses"]
+    return int(statuses["n_fits"].sum()), int(statuses.filter(pl.col("status") != "converged")["n_fits"].sum())
+
+
+def failed_fits(view: View) -> str:
+    statuses = view["statuses"].filter(pl.col("status") != "converged").group_by("status").agg(pl.sum("n_fits"))
+    failed = listing([f"{n:,} {status}" for status, n in statuses.sort("status").iter_rows()])
+    return f"{failed}, of {count_fits(view)[0]:,}; left out below" if failed else "none"
+
+
+def n_subjects(view: View) -> int:
+    return int(view["statuses"]["subjects"][0])
+
+
+def varying_subjects(view: View) -> pl.DataFrame:
+    """The parameters in which subjects truly differ."""
+    return view["subject_recovery"].drop_nulls("correlation")
 
 
 def subject_correlations(view: View) -> dict[str, float]:
-    """On the natural scale, pooled over replicates. Estimates that never vary tell nothing, which is 0."""
-    by_parameter = recovered_subjects(view).group_by("parameter", maintain_order=True)
-    return dict(by_parameter.agg(pl.corr("truth", "estimate").fill_nan(0).fill_null(0)).iter_rows())
+    return dict(varying_subjects(view).select("parameter", "correlation").iter_rows())
+
+
+def tradeoffs(view: View) -> pl.DataFrame:
+    """Those of the estimates that the method is about, if there are enough of them to go by."""
+    rows = view["tradeoffs"].filter(pl.col("n") >= MIN_REPLICATES, kind="subject" if view.alone else "fixed")
+    return rows.drop_nulls("correlation")
 
 
 def undercovers(row: Row) -> bool:
@@ -103,9 +135,37 @@ def _is_biased(row: Row) -> bool:
     return row["mcse"] is not None and abs(row["bias"]) - 2 * row["mcse"] > MAX_BIAS * row["rmse"]
 
 
-def _coverage_row(row: Row) -> tuple[str, ...]:
-    if row["coverage"] is None:
-        return quantity(row), number(row["truth"]), *[MISSING] * 4
-    errors = (number(row[name], row["rmse"]) for name in ("bias", "mcse", "rmse"))
-    share = f"{100 * row['coverage']:.1f} [{100 * row['wilson_lower']:.1f}, {100 * row['wilson_upper']:.1f}]"
-    return quantity(row), number(row["truth"], row["rmse"]), *errors, share
+def population_row(row: Row) -> tuple[str, ...]:
+    errors = [MISSING if row["bias"] is None else number(row[name], row["rmse"]) for name in ("bias", "mcse", "rmse")]
+    share = percent(row["coverage"])
+    if row["coverage"] is not None:
+        share += f" [{percent(row['wilson_lower'])}, {percent(row['wilson_upper'])}]"
+    return quantity(row), number(row["truth"], row["rmse"]), *errors, share, percent(row["power"]) * is_effect(row)
+
+
+def subject_row(row: Row) -> tuple[str, ...]:
+    errors = (number(row[name], row["rmse"]) for name in ("bias", "rmse"))
+    return row["parameter"], f"{row['correlation']:.2f}", *errors, percent(row["coverage"])
+
+
+def is_effect(row: Row) -> bool:
+    """Whether zero is a value worth testing."""
+    return bool(row["kind"] == "cor" or (row["kind"] == "fixed" and row["term"] != INTERCEPT))
+
+
+def percent(share: float | None) -> str:
+    return MISSING if share is None else f"{100 * share:.1f}"
+
+
+def _remarks(view: View) -> Iterator[str]:
+    rows = view["coverage"].rows(named=True)
+    if view.alone:
+        yield "They describe subjects by their median and spread, in the replicates where every subject converged."
+    if view.generating != view.name and any(row["truth"] is None for row in rows):
+        yield f"A truth is {MISSING} where {view.generating} has no quantity of the same meaning."
+    lacking = [
+        (row, n) for row in rows if row["n_intervals"] and (n := row["n_rep"] - row["n_failed"] - row["n_intervals"])
+    ]
+    if lacking:
+        counts = listing([f"{quantity(row)} in {n:,}" for row, n in lacking])
+        yield f"Coverage leaves out the converged fits that gave no interval: {counts}."

@@ -13,7 +13,20 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from rlpipe.reporting import comparison, figures, fit, methods, recovery, replay, replay_figures, study
+from rlpipe.reporting import (
+    comparison,
+    confusion,
+    figures,
+    fit,
+    gate,
+    methods,
+    recovery,
+    recovery_figures,
+    replay,
+    replay_figures,
+    study,
+    sweep,
+)
 from rlpipe.reporting.blocks import Block, Figure, Heading, Note, Verbatim, Verdict
 from rlpipe.reporting.charts import draw
 from rlpipe.reporting.questions import QUESTIONS, Question
@@ -58,7 +71,10 @@ def _replay(view: View) -> Iterator[Block]:
 
 
 def _recovery(view: View) -> Iterator[Block]:
-    yield from (*recovery.summary(view), *figures.coverage(view), *figures.scatter(view), Note(recovery.RULE, "aside"))
+    if view.swept:
+        yield from (*sweep.figures(view), *sweep.summary(view))
+    else:
+        yield from (*recovery.summary(view), *recovery_figures.figures(view))
 
 
 SECTIONS = (
@@ -67,8 +83,8 @@ SECTIONS = (
     Section("Subjects", "subjects", _subjects),
     Section("Value traces", "trace", figures.trace),
     Section("Replay", "replay", _replay),
-    Section("Recovery", "coverage", _recovery),
 )
+RECOVERY = Section("Recovery", "statuses", _recovery)
 
 
 def render_report(results: Results) -> dict[str, bytes]:
@@ -81,12 +97,26 @@ def render_report(results: Results) -> dict[str, bytes]:
             sections[section.title] = blocks
         if section.table is None and "comparison" in results:
             sections["Comparison"] = [*comparison.figure(results), *comparison.summary(results)]
+    pairs = [pair for view in models for pair in view.pairs]
+    if pairs:
+        sections[RECOVERY.title] = [*_by_model(RECOVERY, pairs), Note(recovery.RULE, "aside")]
+    if "confusion" in results:
+        sections["Model recovery"] = [*confusion.figure(results), *confusion.summary(results)]
+    if "gate" in results:
+        sections["Checks"] = [*gate.misses(results), *gate.everything(results)]
     paragraphs = {view.name: methods.paragraph(view) for view in models}
-    compared = [comparison.paragraph(results)] if "comparison" in results else []
+    joint = {
+        title: paragraph(results)
+        for title, table, paragraph in (
+            ("Comparison", "comparison", comparison.paragraph),
+            ("Model recovery", "confusion", confusion.paragraph),
+        )
+        if table in results
+    }
     sections["Methods"] = [
         *_by_model(Section("Methods", None, lambda view: [Note(paragraphs[view.name])]), models),
-        *(block for text in compared for block in (Heading("Comparison"), Note(text))),
-        *methods.provenance(run, [*paragraphs.values(), *compared]),
+        *(block for title, text in joint.items() for block in (Heading(title), Note(text))),
+        *methods.provenance(run, [*paragraphs.values(), *joint.values()]),
     ]
 
     made: dict[str, bytes] = {}
@@ -95,9 +125,15 @@ def render_report(results: Results) -> dict[str, bytes]:
         svg, png = draw(dict(figure.spec))
         made |= {f"figures/{figure.name}.svg": svg, f"figures/{figure.name}.png": png}
         images[figure.name] = b64encode(svg).decode()
-    verdicts = {question.text: _answers(question, parts, run) for question in QUESTIONS}
+    verdicts = {q.text: _answers(q, pairs if q.stage == "recovery" else parts, run) for q in QUESTIONS}
     if len(models) > 1 and "fits" in results:
         verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
+    if "confusion" in results:
+        verdicts[confusion.QUESTION] = [("", confusion.verdict(results))]
+    elif pairs and (reason := run["skipped"].get("model recovery")):
+        verdicts[confusion.QUESTION] = [("", confusion.skipped(reason))]
+    if "gate" in results:
+        verdicts[gate.QUESTION] = [("", gate.verdict(results))]
     page = _fill(run=run, source=study.data_source(run), verdicts=verdicts, sections=sections, images=images)
     return {"report.html": page.encode(), **made}
 
@@ -106,7 +142,9 @@ def _answers(question: Question, models: list[View], run: Row) -> list[tuple[str
     """Each verdict, and the model that it is about if there are several."""
     judged = [view for view in models if question.table in view]
     if judged:
-        return [(view.title if len(models) > 1 else "", question.verdict(view)) for view in judged]
+        return [
+            (view.title if len(run["models"]) > 1 or len(models) > 1 else "", question.verdict(view)) for view in judged
+        ]
     if reason := run["skipped"].get(question.stage):
         return [("", Verdict("Skipped", sentence(reason), "aside"))]
     return [("", Verdict("Not run", f"The {question.stage} stage was not part of this run.", "aside"))]
@@ -115,7 +153,7 @@ def _answers(question: Question, models: list[View], run: Row) -> list[tuple[str
 def _by_model(section: Section, models: list[View]) -> Iterator[Block]:
     for view, stem in zip(models, _file_stems([view.title for view in models]), strict=True):
         if section.table is None or section.table in view:
-            if len(models) > 1:
+            if len(models) > 1 or len(view.run["models"]) > 1:
                 yield Heading(view.title)
             for block in section.blocks(view):
                 yield replace(block, name=f"{block.name}-{stem}") if isinstance(block, Figure) else block

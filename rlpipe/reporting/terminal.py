@@ -42,7 +42,10 @@ class Terminal:
     def show_stage(self, stage: str, results: Results) -> None:
         if self.quiet:
             return
-        from rlpipe.reporting import comparison, console, fit, recovery, replay
+        if stage == "recovery":
+            self._show_recovery(results)
+            return
+        from rlpipe.reporting import comparison, console, fit, replay
         from rlpipe.reporting.blocks import Heading
         from rlpipe.reporting.questions import answer, answers
         from rlpipe.reporting.view import views
@@ -50,7 +53,6 @@ class Terminal:
         title, table, summary = {
             "fit": ("Fit", "fits", fit.summary),
             "simulate": ("Replay", "replay", replay.summary),
-            "recovery": ("Recovery", "coverage", recovery.summary),
         }[stage]
         models = views(results)
         for model in (view for view in models if table in view):
@@ -60,6 +62,35 @@ class Terminal:
         if stage == "fit" and len(models) > 1:
             found = answer(comparison.QUESTION, comparison.verdict(results))
             console.show([Heading("Comparison"), *comparison.summary(results), found])
+
+    def _show_recovery(self, results: Results) -> None:
+        from rlpipe.reporting import confusion, console, gate, recovery, sweep
+        from rlpipe.reporting.blocks import Heading
+        from rlpipe.reporting.questions import answer, answers
+        from rlpipe.reporting.view import views
+
+        for pair in (pair for view in views(results) for pair in view.pairs):
+            summary = sweep.summary if pair.swept else recovery.summary
+            console.show([Heading(f"Recovery of {pair.title}"), *summary(pair), *answers("recovery", pair)])
+        if "confusion" in results:
+            found = answer(confusion.QUESTION, confusion.verdict(results))
+            console.show([Heading("Model recovery"), *confusion.summary(results), found])
+        elif reason := results.run["skipped"].get("model recovery"):
+            console.show([Heading("Model recovery"), answer(confusion.QUESTION, confusion.skipped(reason))])
+        if "gate" in results:
+            console.show([Heading("Checks"), *gate.misses(results), answer(gate.QUESTION, gate.verdict(results))])
+
+    def show_replicates(self, n_wanted: int, n_missing: int) -> None:
+        if not self.quiet and n_missing < n_wanted:
+            from rlpipe.reporting.console import show_line
+
+            show_line(f"\n{n_wanted - n_missing:,} of {n_wanted:,} replicates are already saved.")
+
+    def show_shard(self, folder: Path) -> None:
+        if not self.quiet:
+            from rlpipe.reporting.console import show_line
+
+            show_line(f"\nThis shard's replicates are saved in {folder}. When all are done, run `rlpipe merge`.")
 
     def show_saved(self, folder: Path, record: Mapping[str, Any], stale: Collection[str]) -> None:
         if self.quiet:

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from rlpipe.config import Sweep
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.results import Results, part_name
 
@@ -18,17 +19,26 @@ class View:
         self.method: str = self.about["fit"]["method"]
         self.alone = ESTIMATORS[self.method].alone
         self.by: list[str] = self.about["fit"].get("by", [])
-        self.title = f"{name} ({part_name(part)})" if part else name
         self._results, self._part = results, dict(part or {})
+        self.generating: str = self._part.get("generating", name)
+        keys = {key: value for key, value in self._part.items() if key != "generating"}
+        self.title = name + f" on data from {self.generating}" * (self.generating != name)
+        self.title += f" ({part_name(keys)})" if keys else ""
         self._tables: dict[str, pl.DataFrame] = {}
 
     def __getitem__(self, table: str) -> pl.DataFrame:
         if table not in self._tables:
-            rows = self._results.tables[table]().filter(model=self.name)
-            # Beside other models' tables, a column may have changed its type.
-            keys = (pl.col(name) == pl.lit(value).cast(rows.schema[name]) for name, value in self._part.items())
-            self._tables[table] = rows.filter(*keys) if self._part and len(rows) else rows
+            self._tables[table] = self.scan(table).collect()
         return self._tables[table]
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        rows = self._results.scan(table)
+        schema = rows.collect_schema()
+        # Beside other models' tables, a column may have changed its type.
+        keys = (
+            pl.col(name) == pl.lit(value).cast(schema[name]) for name, value in self._part.items() if name in schema
+        )
+        return rows.filter(*keys, model=self.name)
 
     def __contains__(self, table: str) -> bool:
         return table in self._results and not self[table].is_empty()
@@ -39,6 +49,23 @@ class View:
         if not self.by or self.alone or "fits" not in self:
             return [self]
         return [View(self._results, self.name, keys) for keys in self["fits"][:MAX_PARTS, self.by].rows(named=True)]
+
+    @property
+    def pairs(self) -> list["View"]:
+        """In a recovery study, this model's fits to the data of each model that generated, its own first."""
+        generating = self["statuses"].filter(~pl.col("rival"))["generating"] if "statuses" in self else pl.Series()
+        names = sorted(generating.unique(maintain_order=True), key=lambda name: name != self.name)
+        return [View(self._results, self.name, {"generating": name}) for name in names]
+
+    @property
+    def swept(self) -> list[str]:
+        return [name for name in Sweep.model_fields if self.config["recovery"]["sweep"][name]]
+
+    @property
+    def designs(self) -> list[tuple[dict[str, Any], "View"]]:
+        """Of a pair, each point of the sweep."""
+        points = self["statuses"].select(self.swept).unique(maintain_order=True).rows(named=True)
+        return [(point, View(self._results, self.name, self._part | point)) for point in points]
 
 
 def views(results: Results) -> list[View]:

@@ -1,98 +1,150 @@
-"""Simulate data sets from a known truth, fit each, and see how often the intervals hold it."""
+"""Simulate data sets from a known truth, and fit each with one or more models."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import polars as pl
 import torch
+from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators import estimate, long_table, quantity_labels
-from rlpipe.estimators.intervals import Z
-from rlpipe.model import Model
+from rlpipe.errors import InputError
+from rlpipe.estimators import ESTIMATORS, Estimates, Quantity, estimate, long_table, quantity_labels
+from rlpipe.model import Coded, Model
 from rlpipe.studies.design import draw_schedule
-from rlpipe.studies.fitting import Tables, subject_labels
-from rlpipe.studies.truth import Truth
+from rlpipe.studies.fitting import subject_labels
+from rlpipe.studies.matching import as_read_by, true_quantities, true_subjects
+from rlpipe.studies.population import Population
 from rlpipe.tasks import Task
 
 # Enough in a chunk to outweigh Python's overhead, and few enough to bound memory and keep threads busy.
 SUBJECTS_AT_ONCE = 1000
 TRIALS_AT_ONCE = 1_000_000
 VALUES = ["truth", "estimate", "lower", "upper"]
+FIT = "fit"
+"""The `kind` of the rows that describe a fit as a whole, and not one of its quantities."""
+ROWS = pl.Schema(
+    {"model": pl.String, "rep": pl.Int64}
+    | dict.fromkeys(("subject", "parameter", "term", "kind"), pl.String)
+    | dict.fromkeys(VALUES, pl.Float64)
+    | dict.fromkeys(("status", "detail"), pl.String)
+    | dict.fromkeys(("loglik", "aic", "bic"), pl.Float64)
+)
 
 
-def recovery_tables(
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    model: Model
+    settings: Fit
+    truths: Mapping[Quantity, float] | None
+    """None for a rival, which is fitted only to see which model wins."""
+
+    @classmethod
+    def of(cls, name: str, model: Model, settings: Fit, population: Population) -> "Candidate":
+        return cls(name, model, settings, true_quantities(population, model, ESTIMATORS[settings.method].alone))
+
+    @classmethod
+    def rival(cls, name: str, model: Model, settings: Fit) -> "Candidate":
+        return cls(name, model, settings.model_copy(update={"intervals": "wald"}), None)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One generating model on one design. A replicate's rows depend only on this and on its number."""
+
+    labels: Mapping[str, Any]
+    """`generating`, and the values of whatever is swept."""
+    population: Population
+    task: Task | None
+    """Draws new payoffs for each replicate. Without one, all meet those of the model's trials."""
+    candidates: Sequence[Candidate]
+    seed: int
+
+    @property
+    def at_once(self) -> int:
+        model = self.population.model
+        return max(1, min(SUBJECTS_AT_ONCE // len(model.subjects), TRIALS_AT_ONCE // len(model.rows)))
+
+    def run(self, replicates: Sequence[int], threads: int = 1) -> pl.DataFrame:
+        """In the columns `ROWS`."""
+        generating, numbers = self.population.model, np.asarray(replicates)
+        coefficients = self.population.draw(replicates, self.seed)
+        schedule = draw_schedule(self.task, generating.trials, replicates, self.seed) if self.task else {}
+        simulated = {**schedule, **generating.simulate(coefficients, replicates, self.seed, schedule)}
+        # Rivals take one replicate in as many as there are of them, so that together they cost one more fit each.
+        n_rivals = sum(candidate.truths is None for candidate in self.candidates)
+        parts = [pl.DataFrame(schema=ROWS)]
+        for candidate in self.candidates:
+            model = copy(candidate.model)
+            model.backend = replace(model.backend, threads=threads)
+            data = as_read_by(model, generating, simulated)
+            wanted = np.flatnonzero((numbers - 1) % (n_rivals if candidate.truths is None else 1) == 0)
+            for some, found in self._fit(model, candidate.settings, data, wanted):
+                reps = pl.DataFrame({"model": candidate.name, "rep": numbers[some]})
+                if isinstance(found, Exception):
+                    detail = f"{type(found).__name__}: {found}".partition("\n")[0]
+                    parts.append(reps.with_columns(kind=pl.lit(FIT), status=pl.lit("error"), detail=pl.lit(detail)))
+                    continue
+                parts.append(fits := _fit_rows(model, found, reps))
+                if candidate.truths is not None:
+                    subjects = true_subjects(generating, coefficients[some], model)
+                    parts += _quantity_rows(model, found, reps, fits, candidate.truths, subjects)
+        return pl.concat(parts, how="diagonal_relaxed").sort("rep", maintain_order=True).select(ROWS.names())
+
+    def _fit(
+        self, model: Model, settings: Fit, data: Coded, which: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Estimates | Exception]]:
+        """A batch that raises is halved until the replicate to blame stands alone, so that the others still count."""
+        if not len(which):
+            return
+        own = data if len(which) == len(data["choice"]) else {name: column[which] for name, column in data.items()}
+        try:
+            found = estimate(model, model.likelihood(own), settings, self.seed)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            if len(which) == 1:
+                yield which, error
+            else:
+                for half in np.array_split(which, 2):
+                    yield from self._fit(model, settings, data, half)
+        else:
+            yield which, found
+
+
+def _fit_rows(model: Model, found: Estimates, reps: pl.DataFrame) -> pl.DataFrame:
+    """One for each data set, or where subjects are fitted alone, for each subject."""
+    fits, n_par, n_obs = found.fits, len(found.quantities), np.full(len(reps), model.n_obs)
+    if found.subject_fits is not None:
+        fits, n_par = found.subject_fits, len(model.predictors.terms)
+        counts = model.trials.coded.filter("scored").group_by("unit", maintain_order=True).len()["len"]
+        reps = reps.join(subject_labels(model)[0], how="cross", maintain_order="left_right")
+        n_obs = np.tile(counts, len(found.fits))
+    rows = reps.hstack([column for column in fits if column.name in ("status", "detail", "loglik")])
+    if found.subject_logliks is not None:
+        deviance = -2 * pl.col("loglik")
+        rows = rows.with_columns(aic=deviance + 2 * n_par, bic=deviance + pl.Series(np.log(n_obs) * n_par))
+    return rows.with_columns(kind=pl.lit(FIT))
+
+
+def _quantity_rows(
     model: Model,
-    truth: Truth,
-    task: Task | None,
-    settings: Fit,
-    n_rep: int,
-    seed: int,
-    advance: Callable[[int], None],
-) -> Tables:
-    """`task` draws new payoffs for each replicate. Without one, all meet those of the model's trials."""
-    threads = model.backend.threads
-    at_once = max(1, min(SUBJECTS_AT_ONCE // len(model.subjects), TRIALS_AT_ONCE // len(model.rows)))
-    chunks = [range(first, min(first + at_once, n_rep + 1)) for first in range(1, n_rep + 1, at_once)]
-    model = copy(model)
-    model.backend = replace(model.backend, threads=max(1, threads // len(chunks)))
-
-    def run(replicates: range) -> pl.DataFrame:
-        table = _replicates(model, truth, task, settings, replicates, seed)
-        advance(len(replicates))
-        return table
-
-    with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        recovery = pl.concat(list(pool.map(run, chunks)))
-    return {"recovery": recovery, "coverage": coverage_table(recovery)}
-
-
-def _replicates(
-    model: Model, truth: Truth, task: Task | None, settings: Fit, replicates: range, seed: int
-) -> pl.DataFrame:
-    coefficients = truth.draw(replicates, seed)
-    schedule = draw_schedule(task, truth.model.trials, replicates, seed) if task else None
-    simulated = truth.model.simulate(coefficients, replicates, seed, schedule)
-    found = estimate(model, model.likelihood(simulated), settings, seed)
-
-    reps = pl.DataFrame({"rep": replicates, "status": found.fits["status"]})
-    population = found.population.clone()
-    population[:, :, 1] = population[:, :, 0]
-    population[:, :, 0] = population.new_tensor([truth.of(quantity) for quantity in found.quantities])
-    true_values = truth.model.subject_values(coefficients)
-    subjects = torch.cat(
-        [torch.stack([true_values[name] for name in model.spec.free], 2)[..., None], found.subjects], 3
-    )
-    parts = [
-        long_table(population, VALUES, reps, quantity_labels(found.quantities)),
-        long_table(subjects, VALUES, reps, *subject_labels(model)).with_columns(kind=pl.lit("subject")),
-    ]
-    table = pl.concat(parts, how="diagonal").sort("rep", maintain_order=True)
-    return table.select("rep", "subject", "parameter", "term", "kind", *VALUES, "status")
-
-
-def coverage_table(recovery: pl.DataFrame) -> pl.DataFrame:
-    """Over the replicates that converged. The others are counted in `n_failed`."""
-    good = pl.col("status") == "converged"
-    truth, estimate, lower, upper = (pl.col(name).filter(good) for name in VALUES)
-    n, share = pl.col("n_rep") - pl.col("n_failed"), pl.col("coverage")
-    centre = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
-    reach = Z * (share * (1 - share) / n + (Z / (2 * n)) ** 2).sqrt() / (1 + Z**2 / n)
-    return (
-        recovery.filter(pl.col("subject").is_null())
-        .group_by("parameter", "term", "kind", maintain_order=True)
-        .agg(
-            truth=pl.col("truth").first(),
-            mean=estimate.mean(),
-            bias=(estimate - truth).mean(),
-            mcse=estimate.std() / good.sum().sqrt(),
-            rmse=((estimate - truth) ** 2).mean().sqrt(),
-            coverage=truth.is_between(lower, upper).mean(),
-            n_rep=pl.len().cast(pl.Int64),
-            n_failed=(~good).sum().cast(pl.Int64),
-        )
-        .with_columns(wilson_lower=(centre - reach).clip(0, 1), wilson_upper=(centre + reach).clip(0, 1))
-        .select(pl.exclude("n_rep", "n_failed"), "n_rep", "n_failed")
-    )
+    found: Estimates,
+    reps: pl.DataFrame,
+    fits: pl.DataFrame,
+    truths: Mapping[Quantity, float],
+    true_values: Tensor,
+) -> list[pl.DataFrame]:
+    reps = reps.with_columns(found.fits["status"])
+    population = found.population[:, :, [0, 0, 2, 3]]
+    population[:, :, 0] = population.new_tensor([truths.get(quantity, math.nan) for quantity in found.quantities])
+    values = torch.cat([true_values[..., None], found.subjects], 3)
+    subjects = long_table(values, VALUES, reps, *subject_labels(model)).with_columns(kind=pl.lit("subject"))
+    if found.subject_fits is not None:
+        subjects = subjects.with_columns(fits["status"].gather(np.arange(len(fits)).repeat(values.shape[2])))
+    return [long_table(population, VALUES, reps, quantity_labels(found.quantities)), subjects]

@@ -1,128 +1,156 @@
-"""The population that simulated subjects are drawn from."""
+"""From a model's `truth`, its fit and its family's typical values to the population that generates."""
 
-import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
-import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
-from rlpipe.config import ModelConfig
-from rlpipe.draws import uniform
+from rlpipe.config import ModelConfig, Truth
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import Quantity, correlation_of
+from rlpipe.families import Link
 from rlpipe.formula import INTERCEPT, RandomTerm, parse_formula
 from rlpipe.model import Free, Model, Spec, Term
+from rlpipe.model.distributions import parse_distribution
 from rlpipe.model.spec import check_inside, check_parameter
+from rlpipe.studies.population import Population, Shape, level_shares
 
-
-@dataclass(frozen=True)
-class Truth:
-    model: Model
-    """The model that generates. It has whatever the config's `truth` asks for, even if the fit does not."""
-    values: Mapping[Quantity, float]
-
-    def of(self, quantity: Quantity) -> float:
-        """A term or a spread that does not generate is zero; a correlation without spreads is undefined."""
-        return self.values.get(quantity, math.nan if quantity.kind == "cor" else 0.0)
-
-    def draw(self, replicates: Sequence[int], seed: int) -> Tensor:
-        """Coefficients [replicate, subject, coefficient]."""
-        predictors = self.model.predictors
-        fixed = predictors.loadings.new_tensor([self.values[Quantity(*t, "fixed")] for t in predictors.terms])
-
-        def normal(term: Term, count: int) -> Tensor:
-            draws = uniform(seed, f"effect {term}", np.asarray(replicates)[:, None], np.arange(count))
-            return torch.special.ndtri(torch.from_numpy(draws))
-
-        return predictors.draw(fixed, self.factor(), normal)
-
-    def factor(self) -> Tensor:
-        effects = self.model.predictors.components
-        correlation = torch.eye(len(effects), dtype=torch.float64)
-        for i, j in combinations(range(len(effects)), 2):
-            correlation[i, j] = correlation[j, i] = self.values.get(correlation_of(effects[i], effects[j]), 0)
-        sizes, directions = torch.linalg.eigh(correlation)
-        if (sizes < -1e-8).any():
-            raise InputError("no population can have these correlations together. Weaken them.", ("truth_cor",))
-        spreads = correlation.new_tensor([self.values[Quantity(*effect, "sd")] for effect in effects])
-        return spreads[:, None] * (directions * sizes.clamp(min=0).sqrt()) @ directions.T
+Values = Mapping[Quantity, float]
 
 
 def is_complete(config: ModelConfig, spec: Spec) -> bool:
     """Whether the config's `truth` leaves no value or spread for a fit to supply."""
     return all(
         (given := config.truth.get(name))
-        and given.value is not None
-        and (given.sd is not None or not form.formula.random)
+        and (given.distribution or (given.value is not None and (given.sd is not None or not form.formula.random)))
         for name, form in spec.free.items()
     )
 
 
-def make_truth(model: Model, config: ModelConfig, fitted: Mapping[Quantity, float]) -> Truth:
-    """The config's `truth`, over the `fitted` values, over the family's typical ones."""
-    spec = _generating(model.spec, config)
-    model = model if spec == model.spec else Model(spec, model.trials, model.backend)
-    predictors, values = model.predictors, {}
-    for k, (name, form) in enumerate(spec.free.items()):
-        terms = {term: f for f, (parameter, term) in enumerate(predictors.terms) if parameter == name}
-        level = model.typical_predictor(name)
-        if given := config.truth.get(name):
-            if given.value is not None:
-                check_inside(given.value, form.link, "truth", name, "value")
+def make_truth(model: Model, config: ModelConfig, fitted: Values, subjects: pl.DataFrame | None = None) -> Population:
+    """The config's `truth`, over the `fitted` values, over the family's typical ones.
+
+    `subjects` holds the coefficients of subjects who were fitted alone. New subjects are drawn from among them.
+    """
+    model = _generating(model, config)
+    values: dict[Quantity, float] = {}
+    shapes = {}
+    for name, form in model.spec.free.items():
+        given, level = config.truth.get(name, Truth()), None
+        with under("truth", name):
+            if given.distribution:
+                shapes[name] = _shape(given.distribution, form.link)
+                level, sd = shapes[name].summary(robust=False)
+                given = given.model_copy(update={"sd": sd})
+            elif given.value is not None:
+                check_inside(given.value, form.link, "value")
                 level = form.link(given.value)
-            with under("truth", name, "effects"):
-                effects = {_find_term(written, list(terms)): size for written, size in given.effects.items()}
-        for term, f in terms.items():
-            quantity, share = Quantity(name, term, "fixed"), round(float(predictors.constant[f, k]), 9)
-            stated = given and given.value is not None and share
-            values[quantity] = level * share if stated else fitted.get(quantity, level * share)
-            if given and term in effects:
-                values[quantity] = effects[term]
+            values |= _fixed(model, name, level, given, fitted) | _spreads(model, name, given, fitted)
 
-    for (name, term), size in zip(predictors.components, predictors.sizes, strict=True):
-        quantity, given = Quantity(name, term, "sd"), config.truth.get(name)
-        values[quantity] = fitted.get(quantity, model.typical_sd(name) / size)
-        if given and given.sd is not None and (term == INTERCEPT or (name, INTERCEPT) not in predictors.components):
-            values[quantity] = given.sd
-    varying = [effect for effect in predictors.components if values[Quantity(*effect, "sd")] > 0]
+    pool = {} if subjects is None else _pool(model, config, fitted, subjects)
+    values |= {spread: fitted[spread] for term in pool if (spread := Quantity(*term, "sd")) in fitted}
+    varying = [c for c in model.predictors.components if values[Quantity(*c, "sd")] > 0 and c not in pool]
     values |= {(pair := correlation_of(*effects)): fitted.get(pair, 0.0) for effects in combinations(varying, 2)}
-    for index, (*names, correlation) in enumerate(config.truth_cor):
-        for name in names:
-            check_parameter(name, spec.family, "truth_cor", index)
-        if len(both := [effect for effect in varying if effect[0] in names and effect[1] == INTERCEPT]) != 2:
-            message = "a correlation needs two parameters that vary by subject. Give each an sd in `truth`."
-            raise InputError(message, ("truth_cor", index))
-        values[correlation_of(*both)] = correlation
-    truth = Truth(model, values)
-    truth.factor()
-    return truth
+    values |= dict(_correlations(model.spec, config, varying))
+    population = Population(model, values, shapes, pool)
+    population.factor()
+    return population
 
 
-def _generating(spec: Spec, config: ModelConfig) -> Spec:
+def _generating(model: Model, config: ModelConfig) -> Model:
+    spec = model.spec
     parameters = dict(spec.parameters)
     for name, given in config.truth.items():
         form, link = parameters[name], spec.family.parameters[name].link
+        varies = given.sd or given.distribution
         if not isinstance(form, Free):
-            if given.value is not None and not given.sd and not given.effects:
+            if given.value is not None and not (varies or given.effects or given.spreads):
                 check_inside(given.value, link, "truth", name, closed=True)
                 parameters[name] = given.value
                 continue
-            if given.value is None:
+            if given.value is None and not given.distribution:
                 raise InputError(f"{name} is not estimated, so nothing gives its value. Add `value`.", ("truth", name))
             form = Free(parse_formula("~ 1"), link)
-        if given.sd and not form.formula.random:
-            form = replace(form, formula=replace(form.formula, random=(RandomTerm("1", "subject"),)))
+        if varies and (name, INTERCEPT) not in model.predictors.components:
+            own = [term for parameter, term in model.predictors.components if parameter == name and _by_subject(term)]
+            if given.distribution or not own:
+                random = (*form.formula.random, RandomTerm("1", "subject"))
+                form = replace(form, formula=replace(form.formula, random=random))
         parameters[name] = form
-    return replace(spec, parameters=parameters)
+    generating = replace(spec, parameters=parameters)
+    return model if generating == spec else Model(generating, model.trials, model.backend)
 
 
-def _find_term(written: str, terms: list[str]) -> str:
-    """A factor with two levels may go by its name alone."""
-    matches = [term for term in terms if written in (term, re.sub(r"\[.*?\]", "", term))]
+def _shape(text: str, link: Link) -> Shape:
+    shape = Shape(distribution := parse_distribution(text), link)
+    lower, upper = distribution.support
+    if lower >= link.upper or upper <= link.lower or not shape.summary(robust=False)[1] > 1e-9:
+        raise InputError(f"{distribution} has no spread between {link.lower:g} and {link.upper:g}. Choose another.")
+    return shape
+
+
+def _fixed(model: Model, name: str, level: float | None, given: Truth, fitted: Values) -> dict[Quantity, float]:
+    shares, values = level_shares(model, name), {}
+    for term, share in shares.items():
+        quantity = Quantity(name, term, "fixed")
+        usual = fitted.get(quantity, model.typical_predictor(name) * share)
+        values[quantity] = level * share if level is not None and share else usual
+    with under("effects"):
+        return values | {Quantity(name, _find(term, list(shares)), "fixed"): x for term, x in given.effects.items()}
+
+
+def _spreads(model: Model, name: str, given: Truth, fitted: Values) -> dict[Quantity, float]:
+    """`sd` is that of subjects' intercepts, or if they have none, of each of their effects."""
+    components = zip(model.predictors.components, model.predictors.sizes, strict=True)
+    sizes = {term: size for (parameter, term), size in components if parameter == name}
+    spreads = {term: fitted.get(Quantity(name, term, "sd"), model.typical_sd(name) / s) for term, s in sizes.items()}
+    if given.sd is not None:
+        spreads |= dict.fromkeys([INTERCEPT] if INTERCEPT in sizes else filter(_by_subject, sizes), given.sd)
+    with under("spreads"):
+        named = {_find(written, list(sizes)): size for written, size in given.spreads.items()}
+        if INTERCEPT in named and given.sd is not None:
+            raise InputError("the spread of subjects' intercepts is given twice. Keep one.")
+    return {Quantity(name, term, "sd"): size for term, size in (spreads | named).items()}
+
+
+def _pool(model: Model, config: ModelConfig, fitted: Values, subjects: pl.DataFrame) -> dict[Term, Tensor]:
+    """Many such estimates lie on a bound, so no normal on the link scale would describe them."""
+    stated = {name for name, given in config.truth.items() if given.sd is not None or given.distribution}
+    return {
+        (name, term): torch.tensor(rows["estimate"].to_numpy()) - fitted.get(Quantity(name, term, "fixed"), 0.0)
+        for (name, term), rows in subjects.group_by("parameter", "term", maintain_order=True)
+        if name not in stated and (name, term) in model.predictors.coefficients
+    }
+
+
+def _correlations(spec: Spec, config: ModelConfig, varying: Sequence[Term]) -> Iterator[tuple[Quantity, float]]:
+    for index, (*names, correlation) in enumerate(config.truth_cor):
+        with under("truth_cor", index):
+            named = []
+            for name, _, written in (text.partition(".") for text in names):
+                check_parameter(name, spec.family)
+                terms = [term for parameter, term in varying if parameter == name]
+                named.append((name, _find(written, terms) if written else INTERCEPT))
+            if len(both := [effect for effect in varying if effect in named]) != 2:
+                raise InputError("a correlation needs two parameters that vary by subject. Give each an sd in `truth`.")
+            groups = {term.partition(" | ")[2] if not term.startswith("s(") else (name, term) for name, term in both}
+            if len(groups) > 1:
+                raise InputError("only effects of the same group can be correlated. Name two of those.")
+        yield correlation_of(*both), correlation
+
+
+def _by_subject(component: str) -> bool:
+    return " | " not in component and not component.startswith("s(")
+
+
+def _find(written: str, terms: list[str]) -> str:
+    """A factor with two levels may go by its name alone, and a group's intercepts by the group's."""
+    plain = {term: re.sub(r"\[.*?\]", "", term) for term in terms}
+    matches = [term for term in terms if written in (plain[term], plain[term].removeprefix(f"{INTERCEPT} | "))]
     if written in terms or len(matches) == 1:
         return written if written in terms else matches[0]
     others = [term for term in terms if term != INTERCEPT]

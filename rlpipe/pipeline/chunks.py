@@ -1,0 +1,92 @@
+"""The replicates that are done. They are kept under a key of all that they depend on, so none is ever mistaken."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
+
+import polars as pl
+
+from rlpipe.errors import InputError
+
+REPLICATES = "replicates"
+NAME = re.compile(r"(\d+)-(\d+)-(\d+)\.parquet")
+
+
+class Chunk(NamedTuple):
+    case: int
+    first: int
+    last: int
+
+    @property
+    def replicates(self) -> range:
+        return range(self.first, self.last + 1)
+
+
+class Chunks:
+    """Without a folder, they are held in memory. A file appears whole or not at all, so runs may share a folder."""
+
+    def __init__(self, folder: Path | None, key: str) -> None:
+        self.key, self.place = key, folder and folder / REPLICATES / key
+        self._held: dict[Chunk, Path | pl.DataFrame] = dict(_found(self.place)) if self.place else {}
+
+    def save(self, chunk: Chunk, rows: pl.DataFrame) -> None:
+        if not self.place:
+            self._held[chunk] = rows
+            return
+        self.place.mkdir(parents=True, exist_ok=True)
+        with (draft := self.place / f".{uuid4().hex}").open("wb") as stream:
+            rows.write_parquet(stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        self._held[chunk] = draft.replace(self.place / "{}-{}-{}.parquet".format(*chunk))
+
+    def take_from(self, folder: Path) -> None:
+        if not (place := folder / REPLICATES / self.key).is_dir():
+            raise InputError(
+                f"{folder}: no replicates of this study are here. Give merge the config, data, --seed and --set that "
+                "the shards had, and the same version of rlpipe."
+            )
+        for chunk, path in _found(place):
+            if chunk not in self._held:
+                self.save(chunk, pl.read_parquet(path, glob=False))
+
+    def missing(self, case: int, wanted: range) -> list[Chunk]:
+        gaps, first = [], wanted.start
+        for _, used in self._cover(case, wanted):
+            gaps.append(Chunk(case, first, used.start - 1))
+            first = used.stop
+        return [gap for gap in (*gaps, Chunk(case, first, wanted.stop - 1)) if gap.replicates]
+
+    def pieces(self, case: int, wanted: range) -> Iterator[pl.LazyFrame]:
+        """The rows of each replicate once and in order, however the chunks overlap."""
+        for chunk, used in self._cover(case, wanted):
+            held = self._held[chunk]
+            rows = pl.scan_parquet(held, glob=False) if isinstance(held, Path) else held.lazy()
+            yield rows if used == chunk.replicates else rows.filter(pl.col("rep").is_between(used[0], used[-1]))
+
+    def _cover(self, case: int, wanted: range) -> Iterator[tuple[Chunk, range]]:
+        first = wanted.start
+        for chunk in sorted(chunk for chunk in self._held if chunk.case == case):
+            if used := range(max(first, chunk.first), min(wanted.stop, chunk.last + 1)):
+                yield chunk, used
+                first = used.stop
+
+
+def discard(folder: Path, key: str) -> None:
+    if key.isalnum():
+        shutil.rmtree(folder / REPLICATES / key, ignore_errors=True)
+
+
+def _found(place: Path) -> Iterator[tuple[Chunk, Path]]:
+    """A file that was cut short, as by a copy that failed, counts as missing."""
+    for path in place.iterdir() if place.is_dir() else ():
+        if match := NAME.fullmatch(path.name):
+            try:
+                pl.scan_parquet(path, glob=False).collect_schema()
+            except (OSError, pl.exceptions.PolarsError):
+                continue
+            yield Chunk(*map(int, match.groups())), path.absolute()

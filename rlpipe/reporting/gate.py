@@ -1,0 +1,103 @@
+"""The recovery study's checks: for people, and as JUnit XML and Markdown for a CI service."""
+
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import polars as pl
+
+from rlpipe.config import Sweep
+from rlpipe.reporting.blocks import Block, Grid, Note, Verdict
+from rlpipe.reporting.wording import MISSING, Row, count, number, printable, quantity
+from rlpipe.results import Results, part_name
+
+QUESTION = "Does the study pass its checks?"
+HEADER = ("Model", "Quantity", "Check", "Wanted", "Found", "Adjusted p")
+
+
+def verdict(results: Results) -> Verdict:
+    table, level = results.gate, results.run["config"]["recovery"]["require"]["level"]
+    allowing = f"beyond Monte Carlo error, at an overall level of {level:g}"
+    if n_missed := table["passed"].not_().sum():
+        return Verdict("No", f"It missed {n_missed:,} of {count(len(table), 'check')} {allowing}.", "bad")
+    n_rep = count(results.run["config"]["recovery"]["n_rep"], "replicate")
+    return Verdict("Yes", f"With {n_rep}, it missed none of {count(len(table), 'check')} {allowing}.", "good")
+
+
+def misses(results: Results) -> Iterator[Grid]:
+    if rows := [_cells(row) for row in results.gate.filter(~pl.col("passed")).iter_rows(named=True)]:
+        yield Grid(HEADER, rows, 3)
+
+
+def everything(results: Results) -> Iterator[Block]:
+    rows = [(*_cells(row), "passed" if row["passed"] else "MISSED") for row in results.gate.iter_rows(named=True)]
+    yield Grid((*HEADER, "Result"), rows, 3, folded=f"All {count(len(rows), 'check')}")
+    yield Note(
+        "p is the chance of a result this bad from a study that just meets the limit, adjusted for the number of "
+        "checks by Holm's method. A small study can show few misses, so its pass says little.",
+        "aside",
+    )
+
+
+def files_for_ci(results: Results) -> dict[str, bytes]:
+    return {"junit.xml": _junit(results), "summary.md": _markdown(results).encode()}
+
+
+def _junit(results: Results) -> bytes:
+    table, name = results.gate, printable(results.run["name"])
+    counts = {"tests": str(len(table)), "failures": str(table["passed"].not_().sum()), "errors": "0"}
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", counts, name=name)
+    for row in table.iter_rows(named=True):
+        model, what, check, wanted, found, p = map(printable, _cells(row))
+        case = SubElement(suite, "testcase", classname=f"{name}.{model}", name=f"{what}: {check}, {row['against']}")
+        if not row["passed"]:
+            SubElement(case, "failure", message=f"wanted {wanted}, found {found} (adjusted p: {p})")
+    indent(root)
+    return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+
+
+def _markdown(results: Results) -> str:
+    found = verdict(results)
+    lines = [
+        f"## {_plain(results.run['name'])}: {'passed' if found.tone == 'good' else 'FAILED'}",
+        "",
+        found.reason,
+        "",
+    ]
+    for block in (*misses(results), *everything(results)):
+        if isinstance(block, Grid):
+            rows = [block.header, ["---"] * len(block.header), *([*map(_plain, row)] for row in block.rows)]
+            table = [*(f"| {' | '.join(row)} |" for row in rows), ""]
+            lines += (
+                [f"<details><summary>{block.folded}</summary>", "", *table, "</details>", ""] if block.folded else table
+            )
+        elif isinstance(block, Note):
+            lines += [block.text, ""]
+    return "\n".join(lines)
+
+
+def _plain(text: str) -> str:
+    """Names are the user's, and must not be read as Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(text).replace("\n", " "))
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    model = row["model"] or "any"
+    model += f" on data from {row['generating']}" * (row["generating"] != row["model"])
+    if design := {name: row[name] for name in Sweep.model_fields if row.get(name) is not None}:
+        model += f" ({part_name(design)})"
+    what = {None: "none", "fit": "all fits", "subject": f"subjects' {row['parameter']}"}.get(row["kind"]) or quantity(
+        row
+    )
+
+    def written(value: float | None) -> str:
+        if value is None:
+            return MISSING
+        if row["statistic"] in ("coverage", "failures"):
+            return f"{value:.1%}"
+        return number(value) if row["statistic"] in ("bias", "rmse", "correlation") else f"{value:g}"
+
+    against = "as before," if row["against"] == "baseline" else row["against"]
+    p = "< 0.001" if row["p_adjusted"] < 0.001 else f"{row['p_adjusted']:.3f}"
+    return model, what, row["statistic"], f"{against} {written(row['limit'])}", written(row["observed"]), p
