@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from rlpipe.config import Fit
+from rlpipe.draws import uniform
 from rlpipe.errors import InputError
 from rlpipe.estimators.amortised import Method, Posterior, Simulations
 from rlpipe.estimators.history import Histories
 from rlpipe.model import Model
 
 DRAWS, MIN_DRAWS = 500, 100
-MAX_KEPT = 0.25  # of the simulations
+SIMULATIONS_A_DRAW = 6  # at least
 MAX_PRODUCTS = 600
 PENALTIES = torch.logspace(-6, 0, 13, dtype=torch.float64)
 SUBJECTS_AT_ONCE = 128
@@ -55,15 +56,15 @@ class Ridge:
         self.rotated = x @ self.axes
 
     def fit(self, y: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
-        """The regression of y [row, target], and each row's prediction from the others."""
-        scaled, centre, level = self.scaled, self.centre, y.mean(0)
+        """The regression of y [row, target], kept within the range of y; and each row's error when left out."""
+        scaled, centre, level, ends = self.scaled, self.centre, y.mean(0), y.aminmax(dim=0)
         shrink = 1 / (self.sizes[:, None] + len(y) * PENALTIES)
         slopes = shrink[:, :, None] * (self.rotated.T @ (y - level))[:, None]
         leverage = 1 / len(y) + self.rotated.square() @ shrink
         errors = ((y - level)[:, None] - torch.tensordot(self.rotated, slopes, 1)) / (1 - leverage[:, :, None])
         best, targets = errors.square().mean(0).argmin(0), torch.arange(y.shape[1])
         chosen = self.axes @ slopes[:, best, targets]
-        return lambda x: level + (scaled(x) - centre) @ chosen, y - errors[:, best, targets]
+        return lambda x: (level + (scaled(x) - centre) @ chosen).clamp(*ends), errors[:, best, targets]
 
 
 def _scaler(x: Tensor) -> Callable[[Tensor], Tensor]:
@@ -72,41 +73,43 @@ def _scaler(x: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda new: (new.clamp(lowest, highest) - centre) / spread
 
 
-def learn(simulations: Simulations, settings: Fit, seed: int) -> Posterior:
-    plain, scores = map(torch.cat, zip(*((summaries(subjects), own) for subjects, own in simulations), strict=True))
-    n_draws = settings.draws or min(DRAWS, int(MAX_KEPT * len(scores)))
-
-    # What a summary says of one parameter depends on the others, so a second regression takes in their products.
-    first, guesses = Ridge(plain).fit(scores)
-    scaled, n_factors = _scaler(plain), scores.shape[1] + 1
+def reduction(plain: Tensor, scores: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """From summaries to a prediction of each score, and of the log of its error's size."""
+    first, scaled = Ridge(plain).fit(scores)[0], _scaler(plain)
     standard = scaled(plain)
-    directions = torch.linalg.eigh(standard.T @ standard)[1][:, -(MAX_PRODUCTS // n_factors) :]
+    directions = torch.linalg.eigh(standard.T @ standard)[1][:, -(MAX_PRODUCTS // (scores.shape[1] + 1)) :]
 
-    def expanded(x: Tensor, guess: Tensor) -> Tensor:
-        x = scaled(x)
-        factors = torch.cat([guess, x[:, :1]], 1)
-        products = torch.cat([x @ directions, guess.square()], 1)[:, :, None] * factors[:, None]
+    def expanded(x: Tensor) -> Tensor:
+        """What a summary says of one parameter depends on the others, and on the number of trials."""
+        guess, x = first(x), scaled(x)
+        products = torch.cat([x @ directions, guess.square()], 1)[:, :, None] * torch.cat([guess, x[:, :1]], 1)[:, None]
         return torch.cat([x, products.flatten(1)], 1)
 
-    ridge = Ridge(expanded(plain, guesses))
-    second, centres = ridge.fit(scores)
-    errors = scores - centres
-    third, log_sizes = ridge.fit((errors.abs() + 0.3 * errors.std(0)).log())
+    ridge = Ridge(expanded(plain))
+    centre, errors = ridge.fit(scores)
+    log_size = ridge.fit((errors.abs() + 0.3 * errors.std(0)).log())[0]
+    return lambda x: (centre(wide := expanded(x)), log_size(wide))
 
-    def position(x: Tensor, centre: Tensor, log_size: Tensor) -> Tensor:
-        return torch.cat([centre, log_size.mean(1, keepdim=True), x[:, :1]], 1)
 
-    positions, errors = position(plain, centres, log_sizes), errors / log_sizes.exp()
+def learn(simulations: Simulations, settings: Fit, seed: int) -> Posterior:
+    plain, scores = map(torch.cat, zip(*((summaries(subjects), own) for subjects, own in simulations), strict=True))
+    n_draws = settings.draws or min(DRAWS, len(scores) // SIMULATIONS_A_DRAW)
+    # The regressions fit their own simulations too well, so the draws come from others.
+    order = torch.from_numpy(uniform(seed, "reference", range(len(scores))).argsort())
+    reference, training = order.tensor_split([len(order) // 3])
+    reduce = reduction(plain[training], scores[training])
+
+    def placed(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        centre, log_size = reduce(x)
+        return centre, log_size.exp(), torch.cat([centre, log_size.mean(1, keepdim=True), x[:, :1]], 1)
+
+    centres, sizes, positions = placed(plain[reference])
+    errors = (scores[reference] - centres) / sizes
 
     def posterior(subjects: Histories) -> Tensor:
-        x = summaries(subjects)
-        wide = expanded(x, first(x))
-        centre, log_size = (
-            predict(wide).clamp(seen.amin(0), seen.amax(0)) for predict, seen in ((second, centres), (third, log_sizes))
-        )
-        parts = position(x, centre, log_size).split(SUBJECTS_AT_ONCE)
-        adjusted = torch.cat([_adjusted(positions, errors, here, n_draws) for here in parts])
-        return centre + log_size.exp() * adjusted.transpose(0, 1)
+        centre, size, position = placed(summaries(subjects))
+        adjusted = [_adjusted(positions, errors, here, n_draws) for here in position.split(SUBJECTS_AT_ONCE)]
+        return centre + size * torch.cat(adjusted).transpose(0, 1)
 
     return posterior
 
@@ -120,13 +123,13 @@ def _adjusted(positions: Tensor, errors: Tensor, here: Tensor, n_draws: int) -> 
     return own - gaps @ slopes
 
 
-ABC = Method(learn, n_trials=4_000_000, n_sim=(5000, 20_000), max_trials=1_000_000_000)
+ABC = Method(learn, n_trials=6_000_000, n_sim=(6000, 30_000), max_trials=1_000_000_000)
 fit_abc = ABC.fit
 
 
 def check_abc(model: Model, settings: Fit) -> None:
     ABC.check(model, settings)
-    most = int(MAX_KEPT * ABC.replicates(model, settings) * len(model.subjects))
+    most = ABC.replicates(model, settings) * len(model.subjects) // SIMULATIONS_A_DRAW
     if settings.draws and not MIN_DRAWS <= settings.draws <= most:
-        message = f"abc keeps from {MIN_DRAWS} simulations up to a quarter of them, here {most:,}."
+        message = f"abc keeps from {MIN_DRAWS} simulations up to a sixth of them, here {most:,}."
         raise InputError(f"{message} Choose a number between, or raise fit.n_sim.", ("fit", "draws"))

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from rlpipe.config import Fit
 from rlpipe.draws import uniform
@@ -30,7 +30,7 @@ from rlpipe.model import Likelihood, Model
 TRAINING, HELD_OUT = 1 << 40, 1 << 41  # the first replicates, far from those of recovery
 TRIALS_AT_ONCE = 250_000
 N_HELD_OUT = 1000
-MIN_SIMULATIONS = 500
+MIN_SIMULATIONS = 1000
 FLAT = 0.9  # a posterior this wide, against the prior, has learned next to nothing
 
 Simulations = Iterable[tuple[Histories, Tensor]]
@@ -67,7 +67,7 @@ class Method(NamedTuple):
                 ("fit", "method"),
             )
         if settings.n_sim and settings.n_sim < MIN_SIMULATIONS:
-            raise InputError(f"{name} cannot learn from so few. Use {MIN_SIMULATIONS} or more.", ("fit", "n_sim"))
+            raise InputError(f"{name} cannot learn from so few. Use {MIN_SIMULATIONS:,} or more.", ("fit", "n_sim"))
         if (n_trials := self.replicates(model, settings) * model.n_obs) > self.max_trials:
             message = f"that comes to {n_trials:,} simulated trials, and the limit for {name} is {self.max_trials:,}."
             raise InputError(f"{message} Ask for fewer simulations.", ("fit", "n_sim"))
@@ -78,7 +78,7 @@ class Method(NamedTuple):
         designs, prior = self.check(model, settings)
         key = settings.method, settings.n_sim, settings.draws, seed, model.payoffs
         with _LEARNING:
-            known = _LEARNED.setdefault(model, {})
+            known = _LEARNED.setdefault(model.predictors, {})
             if key not in known:
                 known[key] = self._learn(model, prior, settings, seed)
         return _estimates(model, designs, prior, known[key], data)
@@ -109,8 +109,8 @@ class Learned:
     n_sim: int
 
 
-# Recovery fits a model's replicates in chunks, and on several threads.
-_LEARNED: WeakKeyDictionary[Model, dict[Any, Learned]] = WeakKeyDictionary()
+# Recovery fits replicates in chunks, on several threads, each with a copy of the model that shares its `predictors`.
+_LEARNED = WeakIdKeyDictionary()
 _LEARNING = Lock()
 
 
@@ -129,16 +129,15 @@ def simulations(
 
 
 def _outlier_test(simulated: Histories) -> Callable[[Histories], Tensor]:
-    """Whether a subject's mean signals lie further out, by Mahalanobis distance, than those of any simulation."""
+    """Whether any of a subject's mean signals lies beyond those of all the simulations, by over their spread."""
 
     def means(subjects: Histories) -> Tensor:
         signals = subjects.trials[:, : subjects.n_signals].float()
-        return torch.segment_reduce(signals, "mean", lengths=subjects.lengths).double()
+        return torch.segment_reduce(signals, "mean", lengths=subjects.lengths)
 
     usual = means(simulated)
-    centre, root = usual.mean(0), torch.linalg.cholesky(usual.T.cov() + 1e-6 * torch.eye(usual.shape[1])).inverse()
-    limit = ((usual - centre) @ root.T).norm(dim=1).max()
-    return lambda subjects: ((means(subjects) - centre) @ root.T).norm(dim=1) > limit
+    lowest, highest, margin = *usual.aminmax(dim=0), usual.std(0) + 1e-3
+    return lambda subjects: (((own := means(subjects)) - own.clamp(lowest, highest)).abs() > margin).any(1)
 
 
 def _estimates(
@@ -167,7 +166,7 @@ def _estimates(
     tables = {}
     if data.n_sets == 1 and designs:
         labels = pl.DataFrame({"subject": model.subjects}), pl.DataFrame({"parameter": list(model.spec.free)})
-        numbers = pl.DataFrame({"draw": range(1, len(draws) + 1)})
+        numbers = pl.DataFrame({"kind": "subject", "draw": range(1, len(draws) + 1)})
         natural = model.to_natural(means[0]).permute(1, 2, 0)[..., None]
         tables = {"priors": learned.priors, "draws": long_table(natural, ["value"], *labels, numbers)}
         cells = [

@@ -118,5 +118,5 @@ def _train(network: Network, subjects: Histories, scores: Tensor, generator: tor
     network.load_state_dict(best[2])
 
 
-RNN = Method(learn, n_trials=2_000_000, n_sim=(3000, 20_000), max_trials=50_000_000)
+RNN = Method(learn, n_trials=3_000_000, n_sim=(3000, 30_000), max_trials=50_000_000)
 fit_rnn, check_rnn = RNN.fit, RNN.check

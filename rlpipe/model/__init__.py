@@ -1,6 +1,7 @@
 """A family bound to trials and formulas."""
 
-from rlpipe.model.model import Coded, Likelihood, Model
+from rlpipe.model.likelihood import Coded, Likelihood
+from rlpipe.model.model import Model
 from rlpipe.model.predictors import Predictors, Term
 from rlpipe.model.spec import Free, Spec, specify
 

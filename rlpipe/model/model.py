@@ -1,8 +1,7 @@
 """A family bound to trials and formulas."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,55 +18,12 @@ from rlpipe.errors import InputError
 from rlpipe.families.trial import Source
 from rlpipe.model.audit import audit
 from rlpipe.model.learner import Learner, Structure, Task, learner_for
+from rlpipe.model.likelihood import NO_LIKELIHOOD, Coded, Likelihood
 from rlpipe.model.predictors import Array, build_predictors
 from rlpipe.model.spec import Free, Spec
 
-Coded = Mapping[str, Array]
-"""Columns of `Trials.coded` for many data sets that share one design, each [data set, row]."""
 Payoffs = Callable[[Trials, Sequence[int], int], Coded]
 """Draws a schedule on some trials, for each of some replicates, from a seed."""
-NO_LIKELIHOOD = "{}, so this model has no exact likelihood. Fit it with `method: abc` or `rnn`."
-
-
-@dataclass(frozen=True)
-class Likelihood:
-    """The likelihood of `n_sets` data sets. Subject s of data set d is unit d * n_subjects + s.
-
-    Nothing is compiled until it is needed, so an estimator that only simulates can read the data sets from it.
-    """
-
-    model: "Model"
-    simulated: Coded
-    """Empty for the model's own trials."""
-
-    @property
-    def n_sets(self) -> int:
-        return len(self.simulated["choice"]) if self.simulated else 1
-
-    @property
-    def engine(self) -> Engine:
-        return self._prepared[1]
-
-    @property
-    def data(self) -> Sequences:
-        return self._prepared[2]
-
-    def column(self, name: str) -> Array:
-        """[data set, row]. A column that all the data sets share comes once."""
-        if name in self.simulated:
-            return self.simulated[name]
-        return self.model.trials.coded[name].cast(pl.Float64).to_numpy()[None]
-
-    @cached_property
-    def _prepared(self) -> tuple[Learner, Engine, Sequences]:
-        if self.simulated and self.model.trials.counts.get("sharing"):
-            raise InputError(NO_LIKELIHOOD.format("a simulated response may belong to several of the cues shown"))
-        self.model.require_likelihood()
-        with torch.inference_mode(False), torch.enable_grad():  # the tracer needs autograd
-            return self.model.prepare("likelihood", self.n_sets, self.simulated)
-
-    def __call__(self, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        return self.engine.likelihood(self.data, units, coefficients)
 
 
 class Model:
