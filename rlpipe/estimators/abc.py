@@ -1,8 +1,7 @@
 """`abc`: approximate Bayesian computation.
 
-Regression reduces many summaries of a subject's trials to one for each score (Fearnhead & Prangle 2012). A subject's
-draws are the scores of the simulations nearest in those, adjusted for the gap that remains (Beaumont et al. 2002) and
-for how informative each one's trials are.
+Regression reduces many summaries of a subject's trials to one for each score. A subject's draws are the scores of the
+simulations nearest in those, adjusted for the gap that remains and for how informative each one's trials are.
 """
 
 from collections.abc import Callable

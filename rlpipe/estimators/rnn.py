@@ -1,7 +1,7 @@
 """`rnn`: a recurrent network reads a subject's trials and gives the posterior, as a mixture of normal densities.
 
-It is trained on simulations to give their true scores a high density, which the posterior does best (Papamakarios &
-Murray 2016). All its randomness comes from generators of its own.
+It is trained on simulations to give their true scores a high density, which the posterior does best. All its
+randomness comes from generators of its own.
 """
 
 import math
