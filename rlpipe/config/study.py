@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     ConfigDict,
@@ -62,12 +62,6 @@ class Task(Section):
     def session_column(self) -> str | None:
         """Where the task starts anew, even for a model that has removed the role."""
         return (self.trials.columns.session if self.trials else None) or self._session
-
-    @model_validator(mode="after")
-    def _one_layout(self) -> Self:
-        if self.trials and (self.n_trials or self.n_sessions):
-            raise ValueError("the table in `trials` says how many there are. Remove `n_trials` and `n_sessions`.")
-        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -60,11 +60,13 @@ def verdict(view: View, table: str = "replay") -> Verdict:
 
 def summary(view: View, table: str = "replay") -> list[Block]:
     """A row for each behaviour, and below it one for each split if they are few."""
-    rows = labelled(view, table).with_columns(place=pl.int_range(pl.len()).min().over("behaviour"))
+    rows = labelled(view, table).with_row_index("place")
     n_splits = rows["split"].drop_nulls().n_unique()
     # Shares by block restate those by trial.
     rows = rows.filter(pl.col("block").is_null(), pl.col("split").is_null() | (n_splits <= MAX_SPLITS))
-    groups = rows.sort("place", maintain_order=True).group_by("behaviour", "split", maintain_order=True)
+    groups = rows.sort(pl.min("place").over("behaviour"), maintain_order=True).group_by(
+        "behaviour", "split", maintain_order=True
+    )
     means = groups.agg(pl.mean("observed", "mean"), pl.sum("inside"), n=pl.len())
     cells = [
         (name if split is None else f"  {split}", f"{observed:.3f}", f"{mean:.3f}", f"{inside} of {n}")

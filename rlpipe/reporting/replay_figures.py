@@ -91,9 +91,7 @@ def _bars(rows: pl.DataFrame) -> Spec:
     if len(rows) > MAX_ROWS:
         rows = rows.filter(pl.col("split").is_null())
     name = pl.concat_str(pl.col("level").fill_null("on any trial"), "split", separator=": ", ignore_nulls=True)
-    rows = rows.with_columns(name=name, place=pl.int_range(pl.len()).min().over("level")).sort(
-        "place", maintain_order=True
-    )
+    rows = rows.with_columns(name=name).with_row_index("place").sort(pl.min("place").over("level"), "place")
     y, observed = names(), axis("observed")
     y["axis"]["labelLimit"] = 340
     layers = [

@@ -141,7 +141,7 @@ class Behaviour:
 
     def _quantiles(self, measure: str, values: np.ndarray, choice: Codes, options: list[str]) -> Summary:
         found = np.full((len(values), 1 + len(self.splits), len(options), len(QUANTILES)), np.nan)
-        groups = [slice(None), *(np.flatnonzero(self.split == k) for k in range(len(self.splits)))]
+        groups = [np.arange(len(self.rows)), *(np.flatnonzero(self.split == k) for k in range(len(self.splits)))]
         for (g, rows), k in product(enumerate(groups), range(len(options))):
             own = np.where(choice[:, rows] == k, values[:, rows], np.nan)
             some = ~np.isnan(own).all(1)

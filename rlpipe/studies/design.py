@@ -42,6 +42,9 @@ def make_task(config: settings.Task, observed: Trials | None = None) -> Task:
     if config.name not in TASKS:
         raise InputError(f"there is no task '{config.name}'. {suggest(config.name, TASKS)}", ("task", "name"))
     kind, options = TASKS[config.name], dict(config.options)
+    if config.trials and (config.n_trials or config.n_sessions):
+        message = "this table says how many trials there are. Remove it, or `n_trials` and `n_sessions`."
+        raise InputError(message, ("task", "trials"))
     for key in ("groups", "covariates", "block_length"):
         if observed and getattr(config, key) and not config.lays_out_trials:
             message = "this has no effect on the data's own trials. Remove it, or give `n_trials` to use the task's."

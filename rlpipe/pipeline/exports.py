@@ -1,0 +1,158 @@
+"""Result tables for other programs, and trial-level values beside the rows that they came from."""
+
+import math
+from collections.abc import Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from rlpipe.config import Data
+from rlpipe.data import load_table
+from rlpipe.errors import InputError, suggest
+from rlpipe.pipeline.folder import open_results
+from rlpipe.results import Results
+
+REGRESSORS = "regressors"
+ON_REQUEST = ("simulations", REGRESSORS)
+KEYS = ["_file", "_row"]
+EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS, EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
+
+
+def export(
+    folder: str | Path,
+    tables: str | Sequence[str] = (),
+    format: Literal["csv", "xlsx"] = "csv",
+    out: str | Path | None = None,
+) -> list[Path]:
+    """Write a file for each table, by default all but `simulations` and `regressors`.
+
+    They replace those in <folder>/export. In any other `out`, nothing is overwritten.
+    """
+    if format not in ("csv", "xlsx"):
+        raise InputError(f"cannot write '{format}'. Choose csv or xlsx.")
+    results = open_results(folder)
+    names = [tables] if isinstance(tables, str) else list(tables or sorted(results.tables.keys() - set(ON_REQUEST)))
+    if not results.tables:
+        raise InputError(f"{folder}: there are no tables here yet. Run `rlpipe fit` first.")
+    made = {}
+    for name in names:
+        path = Path(out or Path(folder, "export"), f"{name}.{format}")
+        if out and path.exists():
+            raise InputError(f"{path} exists already. Move it, or choose another --out.")
+        made[path] = _plain(_table(results, name))
+        if format == "xlsx":
+            _check_fits_excel(name, made[path])
+    for path, table in made.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write_csv(table, path) if format == "csv" else path.write_bytes(_workbook(table, path.stem))
+    return list(made)
+
+
+def regressors(results: Results) -> pl.DataFrame:
+    """The data's rows in the order of their files, with each model's trace as <model>_<value>."""
+    table = _source(results)
+    for (model,), trace in results.trace.group_by("model", maintain_order=True):
+        labels = "model", "subject", "session", "trial", *results.run["models"][model]["fit"].get("by", ())
+        values = [column.name for column in trace.drop(*labels, *KEYS, strict=False) if column.count()]
+        own = trace.select(*KEYS, *(pl.col(name).alias(f"{model}_{name}") for name in values))
+        table = table.join(own, KEYS, "left", suffix="_fitted", maintain_order="left")
+    return table.select(*KEYS, pl.exclude(*KEYS, "_line"))
+
+
+def _source(results: Results) -> pl.DataFrame:
+    """Read again, since results hold no copy of the data."""
+    run, instead = results.run, "Export `trace`, which has each trial's subject, session and number"
+    if not run["config"]["data"] or results.trace["_file"].has_nulls():
+        raise InputError(f"these trials did not come from a file. {instead}.")
+    roles = (names for about in run["models"].values() for names in about["columns"].values())
+    wanted = [name for names in roles for name in ([names] if isinstance(names, str) else names)]
+    try:
+        table = load_table(Data.model_validate(run["config"]["data"]), Path(), wanted)
+    except InputError as error:
+        raise InputError(f"cannot read the data again: {error} {instead}.") from None
+    if table.digest != run["data_hash"]:
+        raise InputError("the data have changed since the fit, so their rows may not match. Run `rlpipe fit` again.")
+    return table.frame
+
+
+def _table(results: Results, name: str) -> pl.DataFrame:
+    if name == REGRESSORS and "trace" in results:
+        return regressors(results)
+    if name not in results:
+        known = [*results.tables, *[REGRESSORS] * ("trace" in results)]
+        raise InputError(f"{results.folder}: there is no table '{name}'. {suggest(name, known)}")
+    return results.scan(name).collect()
+
+
+def _plain(table: pl.DataFrame) -> pl.DataFrame:
+    """Only numbers, booleans and text."""
+
+    def cells(column: pl.Series) -> pl.Series:
+        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+            return column.fill_nan(None) if column.dtype.is_float() else column
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+            return pl.Series(column.name, [None if x is None else str(x) for x in column.to_list()], pl.String)
+        return column.cast(pl.String)
+
+    return pl.DataFrame([cells(column) for column in table])
+
+
+def _write_csv(table: pl.DataFrame, path: Path) -> None:
+    def inert(text: pl.Expr) -> pl.Expr:
+        """A spreadsheet would run such a cell as a formula, quoted or not."""
+        runs = text.str.contains(r"^\s*[=+@-]") & ~text.str.contains(r"^[-+]\d*\.?\d+$")
+        return pl.when(runs).then("'" + text).otherwise(text)
+
+    names = pl.select(inert(pl.lit(pl.Series(table.columns)))).to_series()
+    table = table.with_columns(inert(pl.col(pl.String)).name.keep()).rename(
+        dict(zip(table.columns, names, strict=True))
+    )
+    # Excel reads UTF-8 only after a byte-order mark, which some other programs take for part of a name.
+    marked = any(text.str.contains(r"[^\x00-\x7f]").any() for text in (names, *table.select(pl.col(pl.String))))
+    table.write_csv(path, include_bom=marked)
+
+
+def _check_fits_excel(name: str, table: pl.DataFrame) -> None:
+    longest = (text.str.len_chars().max() or 0 for text in table.select(pl.col(pl.String)))
+    sizes: list[tuple[Any, int, str]] = [
+        (table.height, EXCEL_ROWS, "rows"),
+        (table.width, EXCEL_COLUMNS, "columns"),
+        *((length, EXCEL_CHARACTERS, "characters in a cell") for length in longest),
+    ]
+    for size, limit, what in sizes:
+        if size > limit:
+            raise InputError(
+                f"the table '{name}' has {size:,} {what}, and Excel holds {limit:,}. Use --format csv, or name "
+                "only other tables."
+            )
+
+
+def _workbook(table: pl.DataFrame, name: str) -> bytes:
+    from xlsxwriter import Workbook  # type: ignore[import-untyped]
+
+    with Workbook(
+        content := BytesIO(), {"constant_memory": True, "use_zip64": table.height * table.width > 10**7}
+    ) as book:
+        sheet, text, bold = book.add_worksheet(name[:31]), book.add_format({"num_format": "@"}), book.add_format()
+        bold.set_bold()
+        sheet.freeze_panes(1, 0)
+        for c, column in enumerate(table.columns):
+            sheet.set_column(c, c, min(40, max(12, len(column) + 2)))
+            sheet.write_string(0, c, column, bold)
+        for r, row in enumerate(table.iter_rows(), 1):
+            for c, value in enumerate(row):
+                if isinstance(value, bool):
+                    sheet.write_boolean(r, c, value)
+                elif _is_number_in_excel(value):
+                    sheet.write_number(r, c, value)
+                elif value is not None:
+                    sheet.write_string(r, c, str(value), text)
+    return content.getvalue()
+
+
+def _is_number_in_excel(value: object) -> bool:
+    return (
+        abs(value) < 10**EXCEL_DIGITS if isinstance(value, int) else isinstance(value, float) and math.isfinite(value)
+    )
