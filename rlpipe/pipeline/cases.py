@@ -67,10 +67,9 @@ class RecoveryPlan:
     def _case(self, generating: str, point: Mapping[str, Any], fits: Results | None) -> Case:
         fitted = self.asked.fit or [generating]
         rivals = [name for name in self.judged if name not in fitted and generating in self.judged]
-        if "n_trials" in point and not self.config.task:
-            raise InputError(
-                "the data's own trials cannot be resized. Add a `task`.", ("recovery", "sweep", "n_trials")
-            )
+        if "n_trials" in point and (not self.config.task or self.config.task.trials):
+            message = "a table of trials cannot be resized. Use a `task` that has no `trials`."
+            raise InputError(message, ("recovery", "sweep", "n_trials"))
         names = [generating, *fitted, *rivals]
         models = self.study.recovery_models(names, point.get("n_subjects"), point.get("n_trials"))
         with under("recovery", "fit"):

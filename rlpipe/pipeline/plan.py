@@ -8,6 +8,7 @@ from typing import Any
 
 from rlpipe.config import STAGES, Stage
 from rlpipe.errors import InputError, under
+from rlpipe.estimators import ESTIMATORS
 from rlpipe.families.loading import REFERENCE, digest
 from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
@@ -15,7 +16,6 @@ from rlpipe.pipeline.workers import code_digest
 from rlpipe.studies.design import check_size
 
 MAX_SIMULATED_ROWS = 1_000_000_000
-LIKELIHOOD_FREE = ("abc", "rnn")
 
 
 def check_stages(
@@ -35,7 +35,7 @@ def check_stages(
     # Validation alone stands for a whole run, so it looks at all the config's stages.
     checked = set(config.stages or STAGES) - reasons.keys() if stages == ["validate"] else stages
     for name, model in study.models.items():
-        if model.why_no_likelihood and study.config.fit_of(name).method not in LIKELIHOOD_FREE:
+        if model.why_no_likelihood and not ESTIMATORS[config.fit_of(name).method].simulates:
             raise InputError(model.why_no_likelihood, ("models", name))
         if "simulate" in checked:
             study.task_for(name)
@@ -65,9 +65,12 @@ def fingerprints(study: Study) -> dict[str, str]:
     truth = {name: [model.pop("truth"), model.pop("truth_cor")] for name, model in config["models"].items()}
     for name, model in config["models"].items():
         model |= _with_code({"family": study.config.models[name].family, "options": model["options"]}, study)
+    if study.task_digest:
+        config["task"]["trials"] = [_without_paths(config["task"]["trials"]), study.task_digest]
     drawn = [config["task"], config["seed"]]
     source = [_without_paths(config["data"]), study.table.digest] if config["data"] else [drawn, truth]
-    fit = [version("rlpipe"), source, list(config["models"].items()), config["fit"]]
+    paid = drawn if any(model.payoffs for model in study.models.values()) else None
+    fit = [version("rlpipe"), source, paid, list(config["models"].items()), config["fit"]]
     replicate = [fit, drawn, truth, config["compare"], {**config["recovery"], "n_rep": None, "require": None}]
     inputs = {
         "fit": fit,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rlpipe.estimators import ESTIMATORS
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.reporting.terminal import Terminal
@@ -43,7 +44,14 @@ def _simulate(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
     config = study.config
     for name, model in study.models.items():
         coefficients = fitted_coefficients(model, earlier.coefficients.filter(model=name))
-        task = study.task_for(name) if model.trials.no_schedule else None
-        with terminal.progress(f"Simulating {name}", config.simulate.n_sim) as advance:
+        alone = ESTIMATORS[config.fit_of(name).method].alone
+        estimates = None if alone else earlier.estimates.filter(model=name)
+        task, asked = study.task_for(name), config.simulate
+        with terminal.progress(f"Simulating {name}", asked.n_sim) as advance:
             # Its own seed, so that simulation n does not share its draws with recovery's replicate n.
-            yield name, replay_tables(model, coefficients, task, config.simulate.n_sim, ~config.seed, advance)
+            yield (
+                name,
+                replay_tables(
+                    model, coefficients, task, asked.n_sim, ~config.seed, advance, asked.by or (), estimates, asked.keep
+                ),
+            )

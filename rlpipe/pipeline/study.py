@@ -1,6 +1,7 @@
 """A config made ready to run: its data loaded, its models bound, and every mistake found before any fit."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -9,8 +10,8 @@ from rlpipe import config as settings
 from rlpipe.config import Config, Data
 from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.engine import Backend
-from rlpipe.errors import under
-from rlpipe.estimators import Quantity, choose_integration
+from rlpipe.errors import InputError, under
+from rlpipe.estimators import ESTIMATORS, Quantity, choose_integration
 from rlpipe.model import Free, Model, specify
 from rlpipe.studies.design import (
     count_subjects,
@@ -44,6 +45,16 @@ class Study:
             self.table, data = self._simulated_data(config.task)
         self.models = {name: self._model(name, self._bind(name, self.table, data)) for name in self.specs}
 
+    @cached_property
+    def task_digest(self) -> str | None:
+        """Of the task's own table of trials, if it has one."""
+        if not (self.config.task and self.config.task.trials):
+            return None
+        try:
+            return load_table(self.config.task.trials, self.config.folder).digest
+        except InputError as error:
+            raise InputError(str(error), ("task", "trials", *error.key[1:])) from None
+
     def task_for(self, name: str) -> Task | None:
         if not self.config.task:
             return None
@@ -74,10 +85,12 @@ class Study:
             )
             if not config.data and sized != config.task:
                 design = self._simulated_data(sized)
-            elif config.data and (sized.n_trials or sized.n_sessions):
+            elif config.data and sized.lays_out_trials:
                 task = make_task(sized, model.trials)
                 with under("task"):
-                    design = task_table(task, sized, n_subjects, self.specs[generating].family.needs, model.trials)
+                    design = task_table(
+                        task, sized, n_subjects, self.specs[generating].family.needs, model.trials, config.folder
+                    )
         if design:
             return {name: self._model(name, self._bind(name, *design)) for name in models}
         if n_subjects in (None, len(model.subjects)):
@@ -101,7 +114,7 @@ class Study:
         config, name = self.config, next(iter(self.specs))
         task = make_task(sized)
         with under("task"):
-            table, data = task_table(task, sized, None, self.specs[name].family.needs)
+            table, data = task_table(task, sized, None, self.specs[name].family.needs, folder=config.folder)
         trials = self._bind(name, table, data)
         truth = self.truth(name, self._model(name, trials), {})
         schedule = draw_schedule(task, trials, [OBSERVED], config.seed)
@@ -112,8 +125,11 @@ class Study:
         return bind(table, data, self.config.models[name].columns, self.specs[name].family.needs, name)
 
     def _model(self, name: str, trials: Trials) -> Model:
+        config, payoffs = self.config, None
+        if config.task and ESTIMATORS[config.fit_of(name).method].simulates and (trials.no_schedule or not config.data):
+            payoffs = partial(draw_schedule, make_task(config.task, trials if config.data else None))
         with under("models", name):
-            model = Model(self.specs[name], trials, self.backend)
+            model = Model(self.specs[name], trials, self.backend, payoffs)
             model.check("likelihood")
         with under(*(("models", name) if self.config.models[name].fit else ()), "fit", "integration"):
             choose_integration(model, self.config.fit_of(name))

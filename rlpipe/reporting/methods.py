@@ -60,7 +60,7 @@ SUBJECT_INTERVALS = {
 def paragraph(view: View) -> str:
     parts = [_data(view), _model(view.about), _estimation(view)]
     parts += [_replay(view)] if "replay" in view else []
-    parts += [_recovery(pair) for pair in view.pairs]
+    parts += [_recovery(pair) for pair in view.pairs if not pair.is_crossed]
     return " ".join(
         [*parts, f"The analysis used rlpipe {view.run['versions']['rlpipe']}, with seed {view.run['seed']}."]
     )

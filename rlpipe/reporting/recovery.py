@@ -8,24 +8,25 @@ from rlpipe.formula import INTERCEPT
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import MISSING, Row, count, listing, number, quantity
+from rlpipe.studies.coverage import wilson
 
 MIN_REPLICATES = 20
 MIN_COVERAGE = 0.92
+MIN_SUBJECT_COVERAGE = 0.9
 MAX_BIAS = 0.5  # as a share of the RMSE
 MAX_FAILED = 0.05
 MIN_CORRELATION = 0.7
 STRONG_TRADEOFF = 0.5
 POPULATION = ("Bias", "MCSE", "RMSE", "Coverage, %", "Power, %")
-POPULATION_KEY = (
-    "On the link scale. MCSE is the Monte Carlo error of the bias; brackets hold a 95% Wilson interval. Power is how "
-    "often an effect's interval left out zero."
-)
+POPULATION_KEY = "On the link scale. MCSE is the Monte Carlo error of the bias; brackets hold a 95% Wilson interval."
+POWER_KEY = "Power is how often an effect's interval left out zero."
 SUBJECTS = ("Correlation", "Bias", "RMSE", "Coverage, %")
 SUBJECTS_KEY = "Each simulated subject's estimate against its truth, on the natural scale."
 RULE = (
     f"A quantity counts as recovered unless the whole Wilson interval of its coverage lies below {MIN_COVERAGE:.0%}, "
     f"or its bias, less two Monte Carlo standard errors, is over {MAX_BIAS:.0%} of its root mean square error (RMSE). "
-    f"Subjects' values count as recovered if truth and estimate correlate at {MIN_CORRELATION} or more. These are "
+    f"Subjects' values count as recovered if truth and estimate correlate at {MIN_CORRELATION} or more, and "
+    f"their intervals count as too narrow below {MIN_SUBJECT_COVERAGE:.0%}. These are "
     "rules of thumb: wide intervals also hold the truth, so see whether the RMSE is small enough for your question."
 )
 
@@ -47,7 +48,10 @@ def verdict(view: View) -> Verdict:
         listing([f"{name} (r = {r:.2f})" for name, r in correlations.items() if (r >= MIN_CORRELATION) == wanted])
         for wanted in (True, False)
     )
-    narrow = listing([f"{quantity(row)} ({row['coverage']:.0%})" for row in judged if undercovers(row)])
+    narrow = listing(
+        [f"{quantity(row)} ({row['coverage']:.0%})" for row in judged if undercovers(row)]
+        + [f"subjects' {name} ({share:.0%})" for name, share in _narrow_subjects(view)]
+    )
     biased = listing([quantity(row) for row in judged if _is_biased(row)])
     doubts = [
         narrow and f"Intervals hold the truth too seldom for {narrow}.",
@@ -70,7 +74,7 @@ def verdict(view: View) -> Verdict:
 def summary(view: View) -> Iterator[Block]:
     n_rep = view.config["recovery"]["n_rep"]
     facts = {
-        "Replicates": f"{n_rep:,}, each of {count(n_subjects(view), 'simulated subject')}",
+        "Replicates": f"{n_rep:,}, {'each ' * (n_rep > 1)}of {count(n_subjects(view), 'simulated subject')}",
         "Failed fits": failed_fits(view),
     }
     if len(strong := tradeoffs(view).filter(pl.col("correlation").abs() >= STRONG_TRADEOFF)):
@@ -80,11 +84,15 @@ def summary(view: View) -> Iterator[Block]:
     rows = view["coverage"].rows(named=True)
     # One data set says little about the population, unless it is all that there is to show.
     if rows and (n_rep > 1 or not view.alone):
-        yield Grid(("Quantity", "Truth", *POPULATION), [population_row(row) for row in rows])
-        yield Note(" ".join([POPULATION_KEY, *_remarks(view)]), "aside")
+        header = ("Quantity", "Truth", *POPULATION)[: None if any(map(is_effect, rows)) else -1]
+        yield Grid(header, [population_row(row)[: len(header)] for row in rows])
+        keys = [] if view.is_crossed else [POPULATION_KEY, *[POWER_KEY] * (header[-1] == POPULATION[-1])]
+        if key := " ".join([*keys, *_remarks(view)]):
+            yield Note(key, "aside")
     if len(subjects := varying_subjects(view)):
         yield Grid(("Subjects' values", *SUBJECTS), [subject_row(row) for row in subjects.iter_rows(named=True)])
-        yield Note(SUBJECTS_KEY, "aside")
+        if not view.is_crossed:
+            yield Note(SUBJECTS_KEY, "aside")
 
 
 def count_fits(view: View) -> tuple[int, int]:
@@ -129,6 +137,11 @@ def _recovered(rows: Sequence[Row], out_of: int, n_converged: int) -> str:
     if len(rows) < out_of:
         which = f"Of the population's quantities, {listing([quantity(row) for row in rows])} came back"
     return f"{which}: intervals held the truth in {shares} of {n_converged:,} replicates."
+
+
+def _narrow_subjects(view: View) -> list[tuple[str, float]]:
+    upper = wilson(pl.col("coverage"), pl.col("n_simulated") - pl.col("n_failed"))[1]
+    return varying_subjects(view).filter(upper < MIN_SUBJECT_COVERAGE).select("parameter", "coverage").rows()
 
 
 def _is_biased(row: Row) -> bool:

@@ -71,10 +71,8 @@ def _replay(view: View) -> Iterator[Block]:
 
 
 def _recovery(view: View) -> Iterator[Block]:
-    if view.swept:
-        yield from (*sweep.figures(view), *sweep.summary(view))
-    else:
-        yield from (*recovery.summary(view), *recovery_figures.figures(view))
+    summary, drawn = (sweep.summary, sweep.figures) if view.swept else (recovery.summary, recovery_figures.figures)
+    yield from (*summary(view), *(() if view.is_crossed else drawn(view)))
 
 
 SECTIONS = (
@@ -125,7 +123,8 @@ def render_report(results: Results) -> dict[str, bytes]:
         svg, png = draw(dict(figure.spec))
         made |= {f"figures/{figure.name}.svg": svg, f"figures/{figure.name}.png": png}
         images[figure.name] = b64encode(svg).decode()
-    verdicts = {q.text: _answers(q, pairs if q.stage == "recovery" else parts, run) for q in QUESTIONS}
+    judged = [pair for pair in pairs if not pair.is_crossed]
+    verdicts = {q.text: _answers(q, judged if q.stage == "recovery" else parts, run) for q in QUESTIONS}
     if len(models) > 1 and "fits" in results:
         verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
     if "confusion" in results:

@@ -53,8 +53,8 @@ def summary(pair: View) -> Iterator[Block]:
     if rows:
         yield Grid(("Quantity", *swept, "Truth", "Bias", "RMSE", "Width", "Coverage, %", "Power, %", "Failed"), rows)
         yield Note(
-            "On the link scale. Width is that of the 95% interval, on average. Power is how often an effect's interval "
-            f"left out zero. The Monte Carlo error of a share is at most {100 * 0.5 / n_rep**0.5:.1f} points.",
+            f"On the link scale. Width is that of the 95% interval, on average. {recovery.POWER_KEY} The Monte Carlo "
+            f"error of a share is at most {100 * 0.5 / n_rep**0.5:.1f} points.",
             "aside",
         )
     rows = [

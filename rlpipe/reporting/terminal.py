@@ -71,10 +71,11 @@ class Terminal:
 
         for pair in (pair for view in views(results) for pair in view.pairs):
             summary = sweep.summary if pair.swept else recovery.summary
-            console.show([Heading(f"Recovery of {pair.title}"), *summary(pair), *answers("recovery", pair)])
+            found = () if pair.is_crossed else answers("recovery", pair)
+            console.show([Heading(f"Recovery of {pair.title}"), *summary(pair), *found])
         if "confusion" in results:
-            found = answer(confusion.QUESTION, confusion.verdict(results))
-            console.show([Heading("Model recovery"), *confusion.summary(results), found])
+            told = answer(confusion.QUESTION, confusion.verdict(results))
+            console.show([Heading("Model recovery"), *confusion.summary(results), told])
         elif reason := results.run["skipped"].get("model recovery"):
             console.show([Heading("Model recovery"), answer(confusion.QUESTION, confusion.skipped(reason))])
         if "gate" in results:

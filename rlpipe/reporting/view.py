@@ -58,6 +58,11 @@ class View:
         return [View(self._results, self.name, {"generating": name}) for name in names]
 
     @property
+    def is_crossed(self) -> bool:
+        """Whether this pair is a model on another's data, although it has data of its own to be judged on."""
+        return self.generating != self.name and self.name in self._results.statuses["generating"]
+
+    @property
     def swept(self) -> list[str]:
         return [name for name in Sweep.model_fields if self.config["recovery"]["sweep"][name]]
 

@@ -67,6 +67,8 @@ class Case:
 
     @property
     def at_once(self) -> int:
+        if any(own.settings.method == "bayes" or own.settings.intervals == "bootstrap" for own in self.candidates):
+            return 1  # these gain nothing from a batch, and each replicate is worth saving
         model = self.population.model
         return max(1, min(SUBJECTS_AT_ONCE // len(model.subjects), TRIALS_AT_ONCE // len(model.rows)))
 
@@ -75,7 +77,7 @@ class Case:
         generating, numbers = self.population.model, np.asarray(replicates)
         coefficients = self.population.draw(replicates, self.seed)
         schedule = draw_schedule(self.task, generating.trials, replicates, self.seed) if self.task else {}
-        simulated = {**schedule, **generating.simulate(coefficients, replicates, self.seed, schedule)}
+        simulated = generating.simulate(coefficients, replicates, self.seed, schedule)
         # Rivals take one replicate in as many as there are of them, so that together they cost one more fit each.
         n_rivals = sum(candidate.truths is None for candidate in self.candidates)
         parts = [pl.DataFrame(schema=ROWS)]

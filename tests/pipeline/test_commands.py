@@ -155,14 +155,12 @@ def test_results_from_saved_and_from_new_fits_are_the_same():
 
 def test_an_interrupted_run_leaves_earlier_results_whole(monkeypatch):
     cli("run", "study.yaml", *NO_REPORT)
-    before, run_stage = contents(), runner.run_stage
+    before = contents()
 
-    def interrupted(stage, *rest):
-        if stage == "recovery":
-            raise KeyboardInterrupt
-        return run_stage(stage, *rest)
+    def interrupted(*_):
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(runner, "run_stage", interrupted)
+    monkeypatch.setattr(runner, "run_replicates", interrupted)
     cli("run", "study.yaml", *NO_REPORT, "--set", "models.delta.parameters.tau=2", status=130)
     assert contents() == before
 

@@ -13,9 +13,9 @@ from rlpipe import pipeline
 from rlpipe.reporting.methods import paragraph
 from rlpipe.reporting.report import render_report
 from rlpipe.reporting.view import View
-from rlpipe.results import Results
+from rlpipe.results import TABLES, Results
 
-FIGURES = ["estimates", "subjects", "trace", "replay", "overall", "coverage", "recovery"]
+FIGURES = ["estimates", "subjects", "trace", "replay", "overall", "coverage", "recovery", "tradeoffs"]
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
@@ -66,8 +66,8 @@ def test_a_skipped_stage_says_why(awkward):
 
 
 def test_a_recovery_study_alone(demo):
-    files = render_report(Results(demo.run, {name: demo.tables[name] for name in ("recovery", "coverage")}))
-    assert {name for name in files if name.endswith("svg")} == {f"figures/{n}-delta.svg" for n in FIGURES[-2:]}
+    files = render_report(Results(demo.run, {name: demo.tables[name] for name in TABLES["recovery"] if name in demo}))
+    assert {name for name in files if name.endswith("svg")} == {f"figures/{n}-delta.svg" for n in FIGURES[-3:]}
     words = words_of(files["report.html"].decode())
     assert "Did the fit converge? Not run." in words and "by adaptive quadrature" in words
 
@@ -83,6 +83,7 @@ def test_failed_fits_and_endless_intervals(demo, edited, ends):
         estimates=bounds | {"se": nothing},
         subjects=bounds,
         recovery=status,
+        statuses=status,
         coverage=unknown | {"n_failed": pl.col("n_rep")},
     )
     files = render_report(results)

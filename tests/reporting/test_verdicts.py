@@ -5,8 +5,8 @@ from rlpipe.reporting import fit, recovery, replay
 from rlpipe.reporting.view import View
 from rlpipe.results import ADVICE
 
-SOUND = {"bias": 0.0, "coverage": 0.95, "wilson_upper": 0.99, "n_rep": 200, "n_failed": 0}
-EXACT = {"estimate": pl.col("truth")}
+SOUND = {"bias": 0.0, "coverage": 0.95, "wilson_upper": 0.99, "n_rep": 200, "n_failed": 0, "n_intervals": 200}
+EXACT = {"correlation": 1.0, "coverage": 0.95}
 
 
 @pytest.mark.parametrize("status", ADVICE)
@@ -30,25 +30,22 @@ def test_a_failed_fit_says_what_to_try(demo, edited, status):
     ],
 )
 def test_recovery_allows_for_monte_carlo_error(demo, edited, change, answer, words):
-    found = recovery.verdict(View(edited(demo, coverage=SOUND | change, recovery=EXACT), "delta"))
+    results, n_failed = edited(demo, coverage=SOUND | change, subject_recovery=EXACT), (SOUND | change)["n_failed"]
+    ends = pl.DataFrame({"status": ["converged", "flat"], "n_fits": [200 - n_failed, n_failed]})
+    results.tables["statuses"] = demo.statuses[0].drop(ends.columns).join(ends, how="cross").clone
+    found = recovery.verdict(View(results, "delta"))
     assert found.answer == answer
     assert words in found.reason
 
 
 def test_good_coverage_does_not_excuse_useless_subject_estimates(demo, edited):
-    found = recovery.verdict(View(edited(demo, coverage=SOUND, recovery={"estimate": 0.5}), "delta"))
+    found = recovery.verdict(View(edited(demo, coverage=SOUND, subject_recovery={"correlation": 0.0}), "delta"))
     assert "only weakly for alpha (r = 0.00) and tau (r = 0.00)" in found.reason
 
 
-def test_correlations_leave_out_failed_fits(demo, edited):
-    failed = pl.col("rep") <= 10
-    change = {
-        "status": pl.when(failed).then(pl.lit("flat")).otherwise(pl.lit("converged")),
-        "estimate": pl.when(failed).then(-pl.col("truth")).otherwise("truth"),
-    }
-    view = View(edited(demo, recovery=change), "delta")
-    assert recovery.subject_correlations(view) == pytest.approx({"alpha": 1, "tau": 1})
-    assert recovery.summary(view)[0].items["Failed fits"].startswith("10 flat")
+def test_subjects_intervals_that_are_too_narrow_are_named(demo, edited):
+    found = recovery.verdict(View(edited(demo, coverage=SOUND, subject_recovery=EXACT | {"coverage": 0.7}), "delta"))
+    assert "too seldom for subjects' alpha (70%)" in found.reason
 
 
 def test_the_generating_model_reproduces_its_data(demo):

@@ -68,7 +68,9 @@ def test_a_bare_number_has_no_spread_and_so_no_correlation():
 def test_coverage_counts_failures_and_leaves_them_out():
     recovery = pl.DataFrame(
         {"estimate": [1.0, 2.0, 6.0, 99.0], "status": ["converged"] * 3 + ["flat"], "truth": 2.0, "kind": "fixed"}
-    ).with_columns(model=1, subject=None, parameter=1, term=1, lower=pl.col("estimate") - 1.5, upper=pl.col("estimate") + 1.5)
+    ).with_columns(
+        model=1, subject=None, parameter=1, term=1, lower=pl.col("estimate") - 1.5, upper=pl.col("estimate") + 1.5
+    )
     row = coverage_table(recovery.lazy(), 4).row(0, named=True)
     wilson = stats.binomtest(2, 3).proportion_ci(method="wilson")
     expected = {"mean": 3, "bias": 1, "mcse": (7 / 3) ** 0.5, "rmse": (17 / 3) ** 0.5, "coverage": 2 / 3}
