@@ -18,7 +18,7 @@ from rlpipe.estimators.nodes import ladder
 from rlpipe.estimators.optimise import safe_inverse
 from rlpipe.estimators.population_priors import population_prior
 from rlpipe.estimators.profile import profile_fixed
-from rlpipe.estimators.result import Estimates, Quantity, correlation_of
+from rlpipe.estimators.result import Estimates, quantities
 from rlpipe.estimators.search import Maximum, restart, search
 from rlpipe.model import Likelihood, Model
 
@@ -107,11 +107,9 @@ def fit_hierarchical(
             marginal.effective_sizes(everyone, x).amin(1) if integration == "importance" else loglik * math.nan
         ).numpy(),
     }
-    components = predictors.components
-    quantities = [Quantity(*term, "fixed") for term in predictors.terms] + [Quantity(*c, "sd") for c in components]
     return Estimates(
         pl.DataFrame(fits, nan_to_null=True),
-        quantities + [correlation_of(components[i], components[j]) for i, j in chart.pairs],
+        quantities(predictors, chart.pairs),
         population,
         subjects,
         mean,

@@ -61,9 +61,7 @@ def reliability_table(model: Model, mean: Tensor, covariance: Tensor) -> pl.Data
 
 def chance_table(model: Model, logliks: Tensor) -> pl.DataFrame:
     """Whether each subject's log-likelihood, at their own estimates, is clearly above that of random choice."""
-    trials = model.trials
-    scored = trials.coded.with_columns(chance=trials.chance).filter("scored")
+    scored = model.trials.coded.with_columns(chance=model.chance_loglik).filter("scored")
     chance = scored.group_by("unit", maintain_order=True).agg(pl.sum("chance"))["chance"].to_numpy()
-    chance = chance * (math.nan if model.spec.family.measures else 1)  # a density has no level of chance
-    table = pl.DataFrame({"subject": model.subjects, "loglik": logliks.numpy(), "chance": chance}, nan_to_null=True)
+    table = pl.DataFrame({"subject": model.subjects, "loglik": logliks.numpy(), "chance": chance}).fill_nan(None)
     return table.with_columns(at_chance=pl.col("loglik") - pl.col("chance") < Z**2 / 2)

@@ -19,7 +19,7 @@ class Quantity(NamedTuple):
 
 
 def quantities(predictors: Predictors, pairs: list[tuple[int, int]]) -> list[Quantity]:
-    effects = predictors.effects
+    effects = predictors.components
     return [
         *(Quantity(*term, "fixed") for term in predictors.terms),
         *(Quantity(*effect, "sd") for effect in effects),

@@ -163,11 +163,12 @@ class Model:
     @cached_property
     def why_no_simulation(self) -> str | None:
         tables = self.learner("simulate").tables.values()
-        for name in (*self._data_columns, *(str(self.trials.columns.get(by, by)) for by in tables)):
+        in_formulas = (name for design in self.predictors.designs.values() for name in design.variables)
+        for name in (*self._data_columns, *in_formulas, *(str(self.trials.columns.get(by, by)) for by in tables)):
             if not self.trials.behaviour.isdisjoint(matching(name, self.trials.table.columns)):
                 return (
-                    f"it reads column '{name}', which holds what the real subject did or received. Take that from "
-                    "trial.choose and trial.reward, and keep earlier trials in the state."
+                    f"it reads column '{name}', which holds what the real subject did or received. In a model of your "
+                    "own, take that from trial.choose and trial.reward, and keep earlier trials in the state."
                 )
         return None
 

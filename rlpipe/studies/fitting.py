@@ -18,10 +18,10 @@ ESTIMATE_COLUMNS = ["estimate", "se", "lower", "upper", "natural", "natural_lowe
 
 def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimates]:
     likelihood, simulates = Likelihood(model, {}), ESTIMATORS[settings.method].simulates
-    engine = model.engine("simulate") if simulates else likelihood.engine  # compiled before the clock starts
-    began = perf_counter()
+    engine = model.engine("simulate") if simulates else likelihood.engine
+    began = perf_counter() - engine.compile_seconds
     found = estimate(model, likelihood, settings, seed)
-    effort = {"seconds": pl.lit(perf_counter() - began), "engine": pl.lit(engine.name)}
+    effort = {"seconds": pl.lit(perf_counter() - engine.compile_seconds - began), "engine": pl.lit(engine.name)}
 
     trace = None if model.why_no_likelihood else _trace(model, found.coefficients[0])
     terms = pl.DataFrame(list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row")

@@ -84,3 +84,10 @@ def test_a_subject_at_chance_is_named():
     coin = pl.Series(np.random.default_rng(0).integers(1, 3, frame.height))
     tables, _ = fitted("~ (1 | id)", frame.with_columns(choice=pl.when(id=4).then(coin).otherwise("choice")))
     assert tables["chance"].filter("at_chance")["subject"].to_list() == ["4"]
+
+
+def test_a_formula_on_the_subjects_own_behaviour_fits_but_is_not_simulated():
+    derive = {"derive": {"last": "COALESCE(LAG(choice) OVER (PARTITION BY id ORDER BY trial), 1)"}}
+    model = build(FRAME, {"alpha": "~ last"}, data_keys=derive)
+    assert "column 'last'" in model.why_no_simulation
+    assert build(FRAME, {"alpha": "~ age"}, data_keys=derive).why_no_simulation is None
