@@ -90,7 +90,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     return Estimates(
         pl.DataFrame({"loglik": loglik.view(shape).sum(1).numpy(), "status": status}, nan_to_null=True),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
-        summarise_subjects(terms),
+        summarise_subjects(terms, shrunk=settings.method != "mle"),
         model.to_natural(with_intervals((predictors.averages @ to_coefficients).repeat(likelihood.n_sets, 1, 1))),
         (x @ to_coefficients.T).unflatten(0, shape),
         subject_logliks=loglik.view(shape),
@@ -100,7 +100,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     )
 
 
-def summarise_subjects(terms: Tensor) -> Tensor:
+def summarise_subjects(terms: Tensor, *, shrunk: bool) -> Tensor:
     """`Estimates.population` from `subject_terms`: each term's median, then its spread.
 
     An estimate on a bound is infinite on the link scale, which would ruin a mean or a standard deviation. The median
@@ -115,7 +115,8 @@ def summarise_subjects(terms: Tensor) -> Tensor:
         ranked = terms[..., 0].sort(1).values
         fixed[..., 0] = ranked.quantile(0.5, 1)
         spread[..., 0] = MAD_TO_SD * (ranked - fixed[:, None, :, 0]).abs().quantile(0.5, 1)
-        if rank := int((bdtr(range(n_subjects), n_subjects, 0.5) <= 0.025).sum()):
+        # A prior pulls every subject the same way, and no interval over their estimates could allow for that.
+        if not shrunk and (rank := int((bdtr(range(n_subjects), n_subjects, 0.5) <= 0.025).sum())):
             fixed[..., 2], fixed[..., 3] = ranked[:, rank - 1], ranked[:, -rank]
     return population
 

@@ -178,7 +178,7 @@ def _estimates(
     return Estimates(
         _fit_rows(good.all(1)),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
-        summarise_subjects(terms),
+        summarise_subjects(terms, shrunk=True),
         model.to_natural(values),
         terms[..., 0] @ loadings.T,
         subject_fits=subject_fits,

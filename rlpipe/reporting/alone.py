@@ -85,7 +85,8 @@ def _estimates(view: View) -> Iterator[Block]:
             for row in effects.iter_rows(named=True)
         ]
         yield Grid(("Term", "Median", "95% interval"), lines)
-        yield Note("The median of the subjects' terms, on the link scale, with the sign test's interval.", "aside")
+        ends = "with the sign test's interval" if view.method == "mle" else "which the prior's pull leaves no interval"
+        yield Note(f"The median of the subjects' terms, on the link scale, {ends}.", "aside")
 
 
 def _row(values: pl.DataFrame, by: list[str], single: bool) -> tuple[str, ...]:

@@ -35,9 +35,9 @@ class Part:
         tables, found = fit_tables(self.model, settings, seed)
         if found.subject_logliks is not None:
             tables["evidence"] = evidence_table(self.model, tables["fits"], found, settings, seed, folds)
-        return self._labelled(tables, found)
+        return self._labelled(tables, found, settings)
 
-    def _labelled(self, tables: Tables, found: Estimates) -> Tables:
+    def _labelled(self, tables: Tables, found: Estimates, settings: Fit) -> Tables:
         return {name: _with_keys(table, self.keys) for name, table in tables.items()}
 
 
@@ -47,13 +47,14 @@ class Batch(Part):
     `keys` has a row for each: the `by` columns, the real `subject`, and the number that stands for both.
     """
 
-    def _labelled(self, tables: Tables, found: Estimates) -> Tables:
+    def _labelled(self, tables: Tables, found: Estimates, settings: Fit) -> Tables:
         assert found.subject_terms is not None
         by = self.keys.columns[:-2]
         fitted = self.keys.filter(pl.col("_unit").is_in(self.model.subjects)).with_row_index("_place")
         summaries = []
         for part in fitted.partition_by(by):
-            population = summarise_subjects(found.subject_terms[:, torch.tensor(part["_place"].to_list())])
+            terms = found.subject_terms[:, torch.tensor(part["_place"].to_list())]
+            population = summarise_subjects(terms, shrunk=settings.method != "mle")
             summaries.append(_with_keys(estimates_table(self.model, found.quantities, population[0]), part[0, by]))
         by_subject = {
             name: self.keys[table["subject"].cast(pl.Int64), :-1].hstack(table.drop("subject", *by, strict=False))
