@@ -18,6 +18,9 @@ from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.subject import Moments, Placement
 from rlpipe.model import Likelihood
 
+Density = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""A log density and its gradient."""
+
 
 class Layer(NamedTuple):
     """Units with effects, the subjects or the one that they share. Each field is [chain, unit, ...]."""
@@ -67,7 +70,7 @@ class Posterior:
         placement = self._place_subjects(terms, factor)
         point = pad(z.reshape(len(placement.root), -1, 1), (0, 0, 1, 0), value=1)
         values = placement.to_coefficients.bmm(point).view(len(x), len(self.units), -1)
-        loglik, slopes = self._likelihood(values)
+        loglik, slopes = _in_lanes(self.likelihood, self.units, values)
         subjects, value, by_mean, by_own, by_z = _integrand(placement, point, values, slopes)
         value, by_terms = value + loglik.sum(1), by_mean @ self._loadings
         layers, by_shared, by_shared_z = [subjects], x.new_zeros(()), shared_z
@@ -88,23 +91,13 @@ class Posterior:
             by_angles = -by_angles / stretch - 2 * self._powers * partial.tanh()
         return Point(position, value, torch.cat([by_fixed, by_spreads, by_angles, by_shared_z, by_z], 1), layers)
 
-    def of_subjects(self, position: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        """Given all else, each subject's log density [chain, subject] and gradient in z [chain, subject, effect]."""
+    def of_subjects(self, position: Tensor) -> Callable[[Tensor | slice], Density]:
+        """For any choice of subjects: given all else, each one's log density in its z [chain, subject, effect]."""
         _, fixed, factor = self._population(position)
         placement = self._place_subjects(self._terms(fixed, factor, position.split(self.sizes, 1)[3])[0], factor)
         # One product then gives both coefficients and effects.
-        both = torch.cat([placement.to_coefficients, placement.to_effects], 1)
-        centre, spread = both[:, None, :, 0].contiguous(), both[:, :, 1:].contiguous()
-        turned, n_coefficients = spread.mT.contiguous(), placement.to_coefficients.shape[1]
-
-        def density(z: Tensor) -> tuple[Tensor, Tensor]:
-            moved = torch.baddbmm(centre, z.reshape(len(both), 1, -1), turned).view(*z.shape[:2], -1)
-            loglik, slopes = self._likelihood(moved[:, :, :n_coefficients])
-            effects = moved[:, :, n_coefficients:]
-            gradient = torch.cat([slopes, -effects], 2).view(len(both), 1, -1).bmm(spread)
-            return loglik - torch.linalg.vecdot(effects, effects) / 2, gradient.view(z.shape)
-
-        return density
+        both = torch.cat([placement.to_coefficients, placement.to_effects], 1).unflatten(0, (len(position), -1))
+        return lambda who: _given_places(self.likelihood, self.units[who], both[:, who].flatten(0, 1))
 
     def refit(self, seen: Sequence[Point]) -> Point:
         """Fit the sites to these points. Returns the last of them in the new coordinates."""
@@ -142,10 +135,26 @@ class Posterior:
         own = self.chart.own.expand(factor).repeat_interleave(len(self.units), 0)
         return Placement.of(mean, own, self.sites[0].repeat(len(terms), 1, 1))
 
-    def _likelihood(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        """At [chain, subject, coefficient]. Chains are the kernel's lanes."""
-        loglik, gradient = self.likelihood(self.units, coefficients.permute(1, 2, 0))
-        return loglik.T, gradient.permute(2, 0, 1)
+
+def _in_lanes(likelihood: Likelihood, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+    """The likelihood at [chain, subject, coefficient]."""
+    loglik, gradient = likelihood(units, coefficients.permute(1, 2, 0))
+    return loglik.T, gradient.permute(2, 0, 1)
+
+
+def _given_places(likelihood: Likelihood, units: Tensor, places: Tensor) -> Density:
+    """`places` [chain * subject, coefficient and then effect, 1 + effect] take (1, z) to those."""
+    centre, spread = places[:, None, :, 0].contiguous(), places[:, :, 1:].contiguous()
+    turned, n_coefficients = spread.mT.contiguous(), spread.shape[1] - spread.shape[2]
+
+    def density(z: Tensor) -> tuple[Tensor, Tensor]:
+        moved = torch.baddbmm(centre, z.reshape(len(places), 1, -1), turned).view(*z.shape[:2], -1)
+        loglik, slopes = _in_lanes(likelihood, units, moved[:, :, :n_coefficients])
+        effects = moved[:, :, n_coefficients:]
+        gradient = torch.cat([slopes, -effects], 2).view(len(places), 1, -1).bmm(spread)
+        return loglik - torch.linalg.vecdot(effects, effects) / 2, gradient.view(z.shape)
+
+    return density
 
 
 def _integrand(

@@ -6,19 +6,19 @@ they learn in the warm-up; after it nothing adapts, and they are independent.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.posterior import Layer, Point, Posterior
+from rlpipe.estimators.posterior import Density, Layer, Point, Posterior
 
 WINDOWS = (0.04, 0.08, 0.14, 0.22, 0.34, 0.52, 0.85)  # where in the warm-up the coordinates are refitted
 ACCEPTANCE = 0.8
 QUARTER_TURN = math.pi / 2  # the time in which a standard normal variable forgets its start
 MAX_STEPS = 32
-MAX_SUBJECT_STEPS = 12
+AWKWARD_STEP, AWKWARD_STEPS = 0.65, 20
 DIVERGENCE = 1000  # an error in the energy
 
 
@@ -38,7 +38,7 @@ class Sampler:
             subjects, joint = self._move_subjects(), self._move_all()
             gain = 1.5 / math.sqrt(1 + len(seen))
             self.subject_steps *= (gain * (_chance(subjects).mean(0) - ACCEPTANCE)).exp()
-            self.subject_steps.clamp_(max=QUARTER_TURN)
+            self.subject_steps.clamp_(max=1)
             self.step = min(self.step * math.exp(gain * (float(_chance(joint).mean()) - ACCEPTANCE)), QUARTER_TURN)
             seen.append(self.point)
             if iteration in ends:
@@ -63,17 +63,27 @@ class Sampler:
         position, n = self.point.position, self.n_population
         if position.shape[1] == n:
             return position.new_zeros(1, 1)
-        density, z = self.posterior.of_subjects(position), position[:, n:].unflatten(1, (len(self.subject_steps), -1))
-        n_steps = min(MAX_SUBJECT_STEPS, math.ceil(QUARTER_TURN / float(self.subject_steps.quantile(0.1))))
-        steps = self.subject_steps.clamp(max=1.5 * QUARTER_TURN / n_steps)
-        moved, ratio, accept = self._leapfrog(density, z, *density(z), steps, n_steps)
-        self.point = self.posterior(torch.cat([position[:, :n], moved.where(accept[..., None], z).flatten(1)], 1))
+        position, steps = position.clone(), self.subject_steps
+        z, densities = position[:, n:].unflatten(1, (len(steps), -1)), self.posterior.of_subjects(position)
+
+        def move(who: Tensor | slice, sizes: Tensor, n_steps: int) -> Tensor:
+            density, start = densities(who), z[:, who]
+            moved, ratio, accept = self._leapfrog(density, start, *density(start), sizes, n_steps)
+            z[:, who] = moved.where(accept[..., None], start)
+            return ratio
+
+        ratio = move(slice(None), steps, 2)
+        # A short step is the mark of a curved ridge, such as a low rate with a high inverse temperature. Its far end
+        # is narrower still, and would trap a chain.
+        if len(awkward := (steps < AWKWARD_STEP).nonzero()[:, 0]):
+            move(awkward, steps[awkward] / 3, AWKWARD_STEPS)
+        self.point = self.posterior(position)
         return ratio
 
     def _move_all(self) -> Tensor:
         """Returns each move's log Metropolis ratio [chain]."""
         start, end, n = self.point, self.point, self.n_population
-        scales = self.subject_steps.clamp(max=1).repeat_interleave(self.posterior.sites[0].shape[1])
+        scales = self.subject_steps.repeat_interleave(self.posterior.sites[0].shape[1])
 
         def whiten(gradient: Tensor) -> Tensor:
             return torch.cat([gradient[:, :n] @ self.root, gradient[:, n:] * scales], 1)
@@ -90,7 +100,7 @@ class Sampler:
 
     def _leapfrog(
         self,
-        density: Callable[[Tensor], tuple[Tensor, Tensor]],
+        density: Density,
         x: Tensor,
         value: Tensor,
         gradient: Tensor,

@@ -57,10 +57,10 @@ def method(view: View, kinds: list[str]) -> str:
     else:
         settings = view.about["fit"]
         text += f", in {settings['chains']} chains with {settings['warmup'] or WARMUP:,} warm-up iterations each"
-    limits = "at most {} and effective sample sizes of at least {}".format
+    limits = "an R-hat of at most {} and effective sample sizes of at least {}".format
     return (
-        f"{text}. Convergence required a rank-normalised split R-hat of {limits(*POPULATION_LIMITS)} for the "
-        f"population's quantities, and of {limits(*SUBJECT_LIMITS)} for subjects' values. Estimates are posterior "
+        f"{text}. On split chains and ranks, convergence required {limits(*POPULATION_LIMITS)} for the "
+        f"population's quantities, and {limits(*SUBJECT_LIMITS)} for subjects' values. Estimates are posterior "
         "means, with central 95% credible intervals. A subject's value is its linear predictor, averaged over its "
         "trials and put on the natural scale, in each draw."
     )

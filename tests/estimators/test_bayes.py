@@ -137,7 +137,9 @@ def test_a_short_run_fills_the_tables_and_says_that_it_is_short():
     effect = results.draws.filter(pl.col("term").str.starts_with("after_reversal"))["value"]
     assert len(effect) == 8 * 20
     assert abs(results.contrasts["estimate"].item()) == pytest.approx(abs(effect.mean()))
-    means = results.draws.filter(kind="subject").group_by("subject", "parameter", maintain_order=True).mean()
+    means = (
+        results.draws.filter(kind="subject").group_by("subject", "parameter", maintain_order=True).agg(pl.mean("value"))
+    )
     np.testing.assert_allclose(means["value"], results.subjects["estimate"])
 
     view = View(results, "m")
