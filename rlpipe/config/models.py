@@ -33,7 +33,7 @@ class Fit(Section):
     """The number of simulated data sets behind `intervals: bootstrap`."""
     starts: Annotated[Count, Field(le=4096)] | None = None
     """The number of starting points for each subject, in `mle`, `map` and `em`. Default: 8 for each estimate."""
-    chains: Annotated[Count, Field(ge=2, le=64)] = 4
+    chains: Annotated[Count, Field(ge=2, le=64)] = 16
     """The number of chains, in `bayes`."""
     draws: Count | None = None
     """The number of posterior draws: of each chain in `bayes`, and of each subject in `abc`."""

@@ -13,14 +13,15 @@ from torch import Tensor
 
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
+from rlpipe.estimators import result
 from rlpipe.estimators.bayes_priors import Priors
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.effects import Uncertainty, effect_tables
-from rlpipe.estimators.hierarchical import _starts, chart_of, fit_hierarchical
+from rlpipe.estimators.hierarchical import chart_of, fit_hierarchical, starting_points
 from rlpipe.estimators.interpret import chance_table, percentile_ends, reliability_table
 from rlpipe.estimators.mixing import mixing
 from rlpipe.estimators.posterior import Point, Posterior
-from rlpipe.estimators.result import Estimates, Quantity, correlation_of, long_table, quantity_labels
+from rlpipe.estimators.result import Estimates, Quantity, long_table, quantity_labels
 from rlpipe.estimators.sampler import Sampler, choose
 from rlpipe.model import Likelihood, Model
 
@@ -64,7 +65,7 @@ def fit_bayes(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
         return fit_hierarchical(model, likelihood, Fit())
     check_bayes(model, settings)
     predictors, chart, tables = model.predictors, chart_of(model), {}
-    quantities = posterior_quantities(model)
+    quantities = result.quantities(model.predictors, chart_of(model).pairs)
     fits, parts = [], []
     for draws, diagnostics in sample(model, likelihood, settings, seed):
         fits.append(_fit_row(model, quantities, draws, diagnostics) | {"warmup": settings.warmup or WARMUP})
@@ -85,12 +86,6 @@ def fit_bayes(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     return Estimates(frame, quantities, population, subjects, coefficients, tables=tables)
 
 
-def posterior_quantities(model: Model) -> list[Quantity]:
-    terms, components = model.predictors.terms, model.predictors.components
-    correlations = [correlation_of(components[i], components[j]) for i, j in chart_of(model).pairs]
-    return [*(Quantity(*term, "fixed") for term in terms), *(Quantity(*c, "sd") for c in components), *correlations]
-
-
 @torch.inference_mode()
 def sample(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Iterator[tuple[Draws, Tensor]]:
     """Each data set's draws, and the `mixing` of the population's quantities and then of the subjects' values.
@@ -99,7 +94,7 @@ def sample(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> It
     """
     chart, priors, n_subjects = chart_of(model), Priors(model), len(model.subjects)
     units = torch.arange(likelihood.n_sets * n_subjects).view(-1, n_subjects)
-    guesses = _starts(model, likelihood, chart, torch.ones(units.shape))[:, 0]
+    guesses = starting_points(model, likelihood, chart, torch.ones(units.shape))[:, 0]
     most = _most_draws(model, settings)
     first = settings.draws or min(most, max(MIN_DRAWS, TOTAL_DRAWS // settings.chains))
     most = settings.draws or min(most, first << MAX_DOUBLINGS)

@@ -54,7 +54,7 @@ def fit_hierarchical(
     check_hierarchical(model, settings)
     predictors, chart, integration = model.predictors, chart_of(model), choose_integration(model, settings)
     marginal = Marginal.of(likelihood, predictors.all_loadings, chart, integration, population_prior(model), held_out)
-    starts = _starts(model, likelihood, chart, marginal.weights)
+    starts = starting_points(model, likelihood, chart, marginal.weights)
     best = search(marginal, starts[:, 0])
     failed = (~(best.converged & is_curved(chart, best.information))).nonzero()[:, 0]
     restart(marginal, best, failed.repeat_interleave(N_RESTARTS), starts[failed, 1 : 1 + N_RESTARTS].flatten(0, 1))
@@ -131,7 +131,7 @@ def chart_of(model: Model) -> Chart:
     return Chart(basis, basis.new_tensor(scales), predictors.blocks, predictors.own, predictors.shared)
 
 
-def _starts(model: Model, likelihood: Likelihood, chart: Chart, weights: Tensor) -> Tensor:
+def starting_points(model: Model, likelihood: Likelihood, chart: Chart, weights: Tensor) -> Tensor:
     """[data set, start, coordinate]: guesses around the typical values, the best for identical subjects first."""
     predictors, free = model.predictors, model.spec.free
     centre = [model.starts.get(name, model.typical_predictor(name)) for name in free]

@@ -172,7 +172,9 @@ def test_recovery_fits_every_replicate_alone():
 @given(st.integers(6, 60), st.integers(0, 1000))
 def test_the_summary_is_the_median_with_the_sign_tests_interval(n, seed):
     sample = np.random.default_rng(seed).standard_cauchy(n)
-    median, spread = summarise_subjects(torch.tensor(sample)[None, :, None, None].expand(-1, -1, -1, 2))[0]
+    median, spread = summarise_subjects(torch.tensor(sample)[None, :, None, None].expand(-1, -1, -1, 2), shrunk=False)[
+        0
+    ]
     assert median[0] == pytest.approx(np.median(sample))
     assert tuple(median[2:].tolist()) == tuple(stats.quantile_test(sample).confidence_interval())
     assert spread[0] == pytest.approx(stats.median_abs_deviation(sample, scale="normal"))
