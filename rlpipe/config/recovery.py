@@ -81,8 +81,8 @@ class Require(Section):
         return self
 
     @property
-    def has_limits(self) -> bool:
-        return any(limit is not None for limit in (self.coverage, self.bias, self.correlation, self.failures))
+    def limits(self) -> list[str]:
+        return [name for name in ("coverage", "bias", "correlation", "failures") if getattr(self, name) is not None]
 
 
 class Recovery(Section):

@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from itertools import groupby, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import polars as pl
@@ -31,7 +32,8 @@ class Chunks:
 
     def __init__(self, folder: Path | None, key: str) -> None:
         self.key, self.place = key, folder and folder / REPLICATES / key
-        self._held: dict[Chunk, Path | pl.DataFrame] = dict(_found(self.place)) if self.place else {}
+        self._held: dict[Chunk, Any] = dict(_found(self.place)) if self.place else {}
+        """Paths, or without a folder, frames."""
 
     def save(self, chunk: Chunk, rows: pl.DataFrame) -> None:
         if not self.place:
@@ -61,12 +63,14 @@ class Chunks:
             first = used.stop
         return [gap for gap in (*gaps, Chunk(case, first, wanted.stop - 1)) if gap.replicates]
 
-    def pieces(self, case: int, wanted: range) -> Iterator[pl.LazyFrame]:
-        """The rows of each replicate once and in order, however the chunks overlap."""
-        for chunk, used in self._cover(case, wanted):
-            held = self._held[chunk]
-            rows = pl.scan_parquet(held, glob=False) if isinstance(held, Path) else held.lazy()
-            yield rows if used == chunk.replicates else rows.filter(pl.col("rep").is_between(used[0], used[-1]))
+    def pieces(self, case: int, wanted: range, n_chunks: int | None = None) -> Iterator[pl.LazyFrame]:
+        """The rows of each replicate once and in order, however the chunks overlap. A piece has at most `n_chunks`."""
+        # One scan of many files streams in far less memory than many scans do.
+        for whole, run in groupby(self._cover(case, wanted), lambda part: part[0].replicates == part[1]):
+            while parts := list(islice(run, n_chunks if whole else 1)):
+                held, used = [self._held[chunk] for chunk, _ in parts], parts[0][1]
+                rows = pl.scan_parquet(held, glob=False) if self.place else pl.concat(held).lazy()
+                yield rows if whole else rows.filter(pl.col("rep").is_between(used[0], used[-1]))
 
     def _cover(self, case: int, wanted: range) -> Iterator[tuple[Chunk, range]]:
         first = wanted.start

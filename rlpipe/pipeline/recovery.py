@@ -1,7 +1,7 @@
 """The recovery stage: run the replicates that are missing, then sum them up."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -22,6 +22,7 @@ from rlpipe.studies.gate import JUDGED, gate_table
 from rlpipe.studies.parts import stack
 from rlpipe.studies.recovery import FIT, VALUES, Case
 
+CHUNKS_AT_ONCE = 20
 HELD_IN_MEMORY = 100_000  # rows; a longer table is read from disk when it is asked for
 
 
@@ -80,18 +81,17 @@ def run_replicates(plan: RecoveryPlan, fits: Results, store: Chunks, work: Work,
 def recovery_tables(
     plan: RecoveryPlan, cases: Sequence[Case], store: Chunks, baseline: Tables | None
 ) -> dict[str, Frame]:
-    n_rep, summaries, everything = plan.asked.n_rep, [], []
+    wanted, summaries, everything = range(1, plan.asked.n_rep + 1), [], []
     for k, case in enumerate(cases):
-        pieces = list(store.pieces(k, range(1, n_rep + 1)))
-        rows, labels = pl.concat(pieces), _literals(case.labels)
+        rows, labels = pl.concat(store.pieces(k, wanted)), _literals(case.labels)
         everything.append(rows.select("model", *labels, pl.exclude("model")))
-        own = _summaries(plan, case, rows, pieces)
+        own = _summaries(plan, case, rows, store.pieces(k, wanted, CHUNKS_AT_ONCE))
         summaries.append({name: table.select("model", *labels, pl.exclude("model")) for name, table in own.items()})
 
     tables, design = stack(summaries), list(plan.asked.sweep.points[0])
     if "wins" in tables:
         tables["confusion"] = confusion_table(tables.pop("wins"), design, plan.criterion)
-    if plan.asked.require.has_limits or baseline:
+    if plan.asked.require.limits or baseline:
         tables["gate"] = gate_table(tables, plan.asked.require, baseline)
     rows, keys = pl.concat(everything), ["model", "generating", *design, "rep", "subject"]
     long = {
@@ -102,7 +102,7 @@ def recovery_tables(
     return {name: table.collect() if small else table for name, table in long.items()} | tables
 
 
-def _summaries(plan: RecoveryPlan, case: Case, rows: pl.LazyFrame, pieces: Sequence[pl.LazyFrame]) -> Tables:
+def _summaries(plan: RecoveryPlan, case: Case, rows: pl.LazyFrame, pieces: Iterable[pl.LazyFrame]) -> Tables:
     n_rep, names = plan.asked.n_rep, [candidate.name for candidate in case.candidates]
     sizes = {candidate.name: len(candidate.model.subjects) for candidate in case.candidates}
     n_subjects = pl.col("model").replace_strict(sizes, return_dtype=pl.Int64)

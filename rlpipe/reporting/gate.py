@@ -98,6 +98,7 @@ def _cells(row: Row) -> tuple[str, ...]:
             return f"{value:.1%}"
         return number(value) if row["statistic"] in ("bias", "rmse", "correlation") else f"{value:g}"
 
-    against = "as before," if row["against"] == "baseline" else row["against"]
+    wanted = f"{row['against'].replace('baseline', 'as before,')} {written(row['limit'])}"
+    wanted = "something to measure" if row["against"] == "measured" else wanted
     p = "< 0.001" if row["p_adjusted"] < 0.001 else f"{row['p_adjusted']:.3f}"
-    return model, what, row["statistic"], f"{against} {written(row['limit'])}", written(row["observed"]), p
+    return model, what, row["statistic"], wanted, written(row["observed"]), p

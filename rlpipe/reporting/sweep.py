@@ -29,7 +29,7 @@ def verdict(pair: View) -> Verdict:
     if answers == {"Yes"}:
         return Verdict("Yes", f"They do in all {len(found)} designs. {power}".strip(), "good")
     point, last = next(item for item in reversed(found) if item[1].answer != "Yes")
-    doubt = f"With {part_name(point)}: {last.reason}"
+    doubt = f"{last.reason} That is for the design ({part_name(point)})."
     if len(answers) == 1:
         return Verdict(last.answer, f"{doubt} {power}".strip(), last.tone)
     reason = f"They do in {len(sound)} of {len(found)} designs: {listing(sound)}." if sound else doubt
@@ -92,12 +92,13 @@ def figures(pair: View) -> Iterator[Figure]:
             bars = mark("rule", x=x, y=y | {"field": "power_lower"}, y2="power_upper", **colour)
             layers += [bars, guide(y=ENOUGH_POWER)]
         parts, panels = table.drop_nulls(y["field"]).partition_by("name")[:MAX_PANELS], []
+        columns = 2 if len(parts) <= 4 else 3
         for own in parts:
             designs = [part_name({key: f"{row[key]:g}" for key in others}) for row in own.iter_rows(named=True)]
-            width = WIDTH // 3 - 65 if len(parts) > 2 else WIDTH // 2 - 70
+            width = WIDTH // columns - 70
             panels.append(panel(own["name"][0], own.with_columns(design=pl.Series(designs)), layers, width, 160))
         if panels:
-            yield Figure(name, caption, arrange(panels, 3) | {"resolve": {"scale": {"color": "shared"}}})
+            yield Figure(name, caption, arrange(panels, columns) | {"resolve": {"scale": {"color": "shared"}}})
 
 
 def _enough_power(pair: View) -> Iterator[str]:

@@ -22,7 +22,7 @@ NOMINAL = 0.95
 class Check(NamedTuple):
     statistic: str
     against: str
-    """`at least`, `at most` or `baseline`."""
+    """`at least`, `at most`, `baseline` or `measured`."""
     limit: float | None
     observed: float | None
     p: float
@@ -41,8 +41,10 @@ def gate_table(
         found += [(*key, *check) for check in _against_baseline(now[key], before[key])]
     if baseline and not now.keys() & before.keys():
         raise InputError("--baseline: that study has no model and design in common with this one. Name another.")
-    if not found:
-        found = [(None,) * (len(CASE) + len(QUANTITY)) + Check("anything to check", "at least", 1, 0, 0.0)]
+    # A limit that nothing could be held to must not pass in silence.
+    checked = {row[len(CASE + QUANTITY)] for row in found}
+    for statistic in (name for name in require.limits if name not in checked):
+        found.append((None,) * len(CASE + QUANTITY) + Check(statistic, "measured", None, None, 0.0))
 
     design = {name: dtype for name, dtype in tables["statuses"].schema.items() if name in CASE}
     schema: dict[str, Any] = {name: design.get(name, pl.Null) for name in CASE} | dict.fromkeys(QUANTITY, pl.String)

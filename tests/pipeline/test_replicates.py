@@ -227,6 +227,11 @@ def test_the_gate_passes_declared_sessions_and_fails_ignored_ones():
     assert failure.get("name").startswith("tau Intercept") and "FAILED" in Path("results/r2/summary.md").read_text()
 
 
+def test_a_limit_that_nothing_can_be_held_to_is_a_miss():
+    changes = "--set=models.pooled.truth.alpha=0.3", "--set=recovery.require={correlation: 0.1, models: pooled}"
+    assert "something to measure" in cli("recover", "small.yaml", "--n-rep=2", *changes, status=1)
+
+
 def test_a_baseline_catches_a_study_that_got_worse():
     more = "--n-rep=60", "--set", "recovery.generate=pooled", "--set", "recovery.fit=pooled"
     cli("recover", "small.yaml", *more, "--out", "before")
