@@ -26,7 +26,7 @@ from rlpipe.engine import Backend
 from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.results import Results
-from rlpipe.studies.design import draw_schedule, simulated_table
+from rlpipe.studies.design import simulated_table
 
 ROOT = Path(__file__).absolute().parents[1]
 R2 = ROOT / "configs/studies/r2.yaml"
@@ -67,8 +67,7 @@ def peer(scratch, n_rep):
         return
     (case,) = RecoveryPlan(Study(load_config(R2, DECLARED), Backend())).cases(None)
     model, replicates = case.population.model, range(1, n_rep + 1)
-    schedule = draw_schedule(case.task, model.trials, replicates, case.seed)
-    simulated = model.simulate(case.population.draw(replicates, case.seed), replicates, case.seed, schedule)
+    simulated = case.simulate(replicates)[1]
     files = [scratch / f"{rep}.csv" for rep in replicates]
     for index, file in enumerate(files):
         simulated_table(model.trials, simulated, index).write_csv(file)

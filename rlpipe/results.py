@@ -12,11 +12,14 @@ Frame = pl.DataFrame | pl.LazyFrame
 TABLES = {
     "fit": (
         *("fits", "estimates", "subjects", "coefficients", "trace", "cells", "draws", "priors"),
-        *("levels", "contrasts", "curves", "reliability", "chance"),
+        *("levels", "contrasts", "curves", "reliability", "chance", "one_step"),
         *("comparison", "evidence", "ratio_tests"),
     ),
     "simulate": ("simulations", "replay"),
-    "recovery": ("recovery", "refits", "statuses", "coverage", "subject_recovery", "tradeoffs", "confusion", "gate"),
+    "recovery": (
+        *("recovery", "refits", "statuses", "coverage", "subject_recovery", "tradeoffs"),
+        *("confusion", "gate", "recovery_replay"),
+    ),
 }
 """The tables that each stage can make."""
 

@@ -96,6 +96,8 @@ class Recovery(Section):
     """The models that simulate. Default: all."""
     fit: Names | None = None
     """The models fitted to every data set. Default: the one that generated it, and to some also its rivals."""
+    replay: bool = False
+    """Whether to replay each fit to the first replicate against that replicate's behaviour, as `simulate` says."""
     sweep: Sweep = Field(default_factory=Sweep)
     """Designs to try."""
     require: Require = Field(default_factory=Require)

@@ -1,6 +1,8 @@
 """Which models a recovery study simulates from and fits, and on which designs."""
 
 from collections.abc import Iterator, Mapping
+from copy import copy
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -75,9 +77,13 @@ class RecoveryPlan:
         with under("recovery", "fit"):
             self._check_readable(generating, models)
         population = self._population(generating, models[generating], point, fits)
+        if task := self.study.task_for(generating):  # abc and rnn must learn on the payoffs that the replicates meet
+            models = {name: copy(model) for name, model in models.items()}
+            for model in models.values():
+                model.payoffs = partial(draw_schedule, task)
         candidates = list(self._candidates(fitted, rivals, models, population))
         labels = {"generating": generating, **point}
-        return Case(labels, population, self.study.task_for(generating), candidates, self.config.seed)
+        return Case(labels, population, task, candidates, self.config.seed)
 
     def _population(self, name: str, model: Model, point: Mapping[str, Any], fits: Results | None) -> Population:
         study, subjects = self.study, None

@@ -71,11 +71,17 @@ def fingerprints(study: Study) -> dict[str, str]:
     source = [_without_paths(config["data"]), study.table.digest] if config["data"] else [drawn, truth]
     paid = drawn if any(model.payoffs for model in study.models.values()) else None
     fit = [version("rlpipe"), source, paid, list(config["models"].items()), config["fit"]]
-    replicate = [fit, drawn, truth, config["compare"], {**config["recovery"], "n_rep": None, "require": None}]
+    replicate = [
+        fit,
+        drawn,
+        truth,
+        config["compare"],
+        {**config["recovery"], "n_rep": None, "require": None, "replay": None},
+    ]
     inputs = {
-        "fit": fit,
+        "fit": [fit, [config["simulate"]["by"], config["seed"]] if study.checked_one_step else None],
         "simulate": [fit, drawn, config["simulate"]],
-        "recovery": [replicate, config["recovery"]],
+        "recovery": [replicate, config["recovery"], config["recovery"]["replay"] and config["simulate"]],
         "replicates": [replicate, code_digest()],
     }
     return {stage: fingerprint(parts) for stage, parts in inputs.items()}

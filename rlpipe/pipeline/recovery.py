@@ -113,6 +113,8 @@ def _summaries(plan: RecoveryPlan, case: Case, rows: pl.LazyFrame, pieces: Itera
         "tradeoffs": tradeoff_table(rows, n_rep),
         "statuses": status_table(rows).with_columns(subjects=n_subjects, rival=pl.col("model").is_in(rivals)),
     }
+    if plan.asked.replay and (replays := list(case.replays(plan.config.simulate))):
+        tables["recovery_replay"] = pl.concat(replays, how="diagonal_relaxed")
     if plan.judged and set(plan.judged) <= set(names):
         fits = (piece.filter(kind=FIT).collect() for piece in pieces)
         tables["wins"] = pl.concat(wins(own, plan.judged, plan.criterion) for own in fits)

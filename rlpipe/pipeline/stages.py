@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import polars as pl
+from torch import Tensor
 
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.pipeline.fits import FitPlan
@@ -10,6 +11,7 @@ from rlpipe.pipeline.study import Study
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import Results
 from rlpipe.studies.fitting import Tables, fitted_coefficients
+from rlpipe.studies.one_step import one_step_tables
 from rlpipe.studies.parts import stack
 from rlpipe.studies.replay import replay_tables
 
@@ -21,6 +23,7 @@ def run_stage(stage: str, study: Study, plan: FitPlan, earlier: Results, termina
     if stage == "simulate":
         return _over_models(_simulate(study, earlier, terminal))
     tables = _over_models(_fit(plan, terminal))
+    tables |= _over_models(_one_step(study, tables))
     evidence = tables.pop("evidence", pl.DataFrame())
     return tables | (plan.comparison.tables(tables["fits"], evidence) if plan.comparison else {})
 
@@ -41,17 +44,26 @@ def _fit(plan: FitPlan, terminal: Terminal) -> ByModel:
 
 
 def _simulate(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
-    config = study.config
+    # Its own seed, so that simulation n does not share its draws with recovery's replicate n.
+    asked, seed = study.config.simulate, ~study.config.seed
     for name, model in study.models.items():
-        coefficients = fitted_coefficients(model, earlier.coefficients.filter(model=name))
-        alone = ESTIMATORS[config.fit_of(name).method].alone
-        estimates = None if alone else earlier.estimates.filter(model=name)
-        task, asked = study.task_for(name), config.simulate
+        coefficients, estimates = _fitted(study, name, earlier.coefficients, earlier.estimates)
         with terminal.progress(f"Simulating {name}", asked.n_sim) as advance:
-            # Its own seed, so that simulation n does not share its draws with recovery's replicate n.
-            yield (
-                name,
-                replay_tables(
-                    model, coefficients, task, asked.n_sim, ~config.seed, advance, asked.by or (), estimates, asked.keep
-                ),
-            )
+            rest = asked.n_sim, seed, advance, asked.by or (), estimates, asked.keep
+            yield name, replay_tables(model, coefficients, study.task_for(name), *rest)
+
+
+def _one_step(study: Study, fitted: Tables) -> ByModel:
+    for name in study.checked_one_step:
+        coefficients, estimates = _fitted(study, name, fitted["coefficients"], fitted["estimates"])
+        by = study.config.simulate.by or ()
+        yield name, one_step_tables(study.models[name], coefficients, by, ~study.config.seed, estimates)
+
+
+def _fitted(
+    study: Study, name: str, coefficients: pl.DataFrame, estimates: pl.DataFrame
+) -> tuple[Tensor, pl.DataFrame | None]:
+    """The subjects' coefficients, and the estimates of their population unless they were fitted alone."""
+    alone = ESTIMATORS[study.config.fit_of(name).method].alone
+    own = fitted_coefficients(study.models[name], coefficients.filter(model=name))
+    return own, None if alone else estimates.filter(model=name)

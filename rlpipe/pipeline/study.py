@@ -70,6 +70,12 @@ class Study:
                 return f"{name} cannot be simulated: {model.why_no_simulation}"
         return None
 
+    @property
+    def checked_one_step(self) -> list[str]:
+        """The models whose fit is checked a trial at a time, for want of payoffs to replay it with."""
+        unpaid = (name for name, model in self.models.items() if model.trials.no_schedule and not self.config.task)
+        return [name for name in unpaid if not self.config.fit_of(name).by]
+
     def truth_needs_fit(self, name: str) -> bool:
         return bool(self.config.data) and not is_complete(self.config.models[name], self.specs[name])
 
@@ -126,8 +132,8 @@ class Study:
 
     def _model(self, name: str, trials: Trials) -> Model:
         config, payoffs = self.config, None
-        if config.task and ESTIMATORS[config.fit_of(name).method].simulates and (trials.no_schedule or not config.data):
-            payoffs = partial(draw_schedule, make_task(config.task, trials if config.data else None))
+        if config.task and ESTIMATORS[config.fit_of(name).method].simulates and trials.no_schedule:
+            payoffs = partial(draw_schedule, make_task(config.task, trials))
         with under("models", name):
             model = Model(self.specs[name], trials, self.backend, payoffs)
             model.check("likelihood")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from rlpipe.formula import INTERCEPT
+from rlpipe.reporting import replay
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import MISSING, Row, count, listing, number, quantity
@@ -17,6 +18,7 @@ MAX_BIAS = 0.5  # as a share of the RMSE
 MAX_FAILED = 0.05
 MIN_CORRELATION = 0.7
 STRONG_TRADEOFF = 0.5
+REPLAY = "recovery_replay"
 POPULATION = ("Bias", "MCSE", "RMSE", "Coverage, %", "Power, %")
 POPULATION_KEY = "On the link scale. MCSE is the Monte Carlo error of the bias; brackets hold a 95% Wilson interval."
 POWER_KEY = "Power is how often an effect's interval left out zero."
@@ -93,6 +95,9 @@ def summary(view: View) -> Iterator[Block]:
         yield Grid(("Subjects' values", *SUBJECTS), [subject_row(row) for row in subjects.iter_rows(named=True)])
         if not view.is_crossed:
             yield Note(SUBJECTS_KEY, "aside")
+    if REPLAY in view:
+        found = replay.verdict(view, REPLAY)
+        yield Note(f"Does the fit to replicate 1 reproduce its behaviour? {found.answer}. {found.reason}", found.tone)
 
 
 def count_fits(view: View) -> tuple[int, int]:

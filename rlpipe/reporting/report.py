@@ -29,7 +29,7 @@ from rlpipe.reporting import (
 )
 from rlpipe.reporting.blocks import Block, Figure, Heading, Note, Verbatim, Verdict
 from rlpipe.reporting.charts import draw
-from rlpipe.reporting.questions import QUESTIONS, Question
+from rlpipe.reporting.questions import ONE_STEP, QUESTIONS, Question
 from rlpipe.reporting.view import View, views
 from rlpipe.reporting.wording import Row, printable, sentence
 from rlpipe.results import Results
@@ -73,6 +73,8 @@ def _replay(view: View) -> Iterator[Block]:
 def _recovery(view: View) -> Iterator[Block]:
     summary, drawn = (sweep.summary, sweep.figures) if view.swept else (recovery.summary, recovery_figures.figures)
     yield from (*summary(view), *(() if view.is_crossed else drawn(view)))
+    if recovery.REPLAY in view and not view.swept:
+        yield from replay_figures.bands(view, recovery.REPLAY)
 
 
 SECTIONS = (
@@ -81,6 +83,7 @@ SECTIONS = (
     Section("Subjects", "subjects", _subjects),
     Section("Value traces", "trace", figures.trace),
     Section("Replay", "replay", _replay),
+    Section("One step ahead", "one_step", replay_figures.one_step),
 )
 RECOVERY = Section("Recovery", "statuses", _recovery)
 
@@ -127,6 +130,8 @@ def render_report(results: Results) -> dict[str, bytes]:
     verdicts = {q.text: _answers(q, judged if q.stage == "recovery" else parts, run) for q in QUESTIONS}
     if len(models) > 1 and "fits" in results:
         verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
+    if "one_step" in results:
+        verdicts[ONE_STEP.text] = _answers(ONE_STEP, parts, run)
     if "confusion" in results:
         verdicts[confusion.QUESTION] = [("", confusion.verdict(results))]
     elif pairs and (reason := run["skipped"].get("model recovery")):

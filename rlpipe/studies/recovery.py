@@ -11,14 +11,15 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from rlpipe.config import Fit
+from rlpipe.config import Fit, Simulate
 from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, Estimates, Quantity, estimate, long_table, quantity_labels
 from rlpipe.model import Coded, Model
 from rlpipe.studies.design import draw_schedule
-from rlpipe.studies.fitting import subject_labels
+from rlpipe.studies.fitting import estimates_table, subject_labels
 from rlpipe.studies.matching import as_read_by, true_quantities, true_subjects
 from rlpipe.studies.population import Population
+from rlpipe.studies.replay import replay_replicate
 from rlpipe.tasks import Task
 
 # Enough in a chunk to outweigh Python's overhead, and few enough to bound memory and keep threads busy.
@@ -72,12 +73,28 @@ class Case:
         model = self.population.model
         return max(1, min(SUBJECTS_AT_ONCE // len(model.subjects), TRIALS_AT_ONCE // len(model.rows)))
 
+    def simulate(self, replicates: Sequence[int]) -> tuple[Tensor, Coded]:
+        """The true coefficients, and the data."""
+        generating, coefficients = self.population.model, self.population.draw(replicates, self.seed)
+        schedule = draw_schedule(self.task, generating.trials, replicates, self.seed) if self.task else {}
+        return coefficients, generating.simulate(coefficients, replicates, self.seed, schedule)
+
+    def replays(self, asked: Simulate) -> Iterator[pl.DataFrame]:
+        """Of the fits to the first replicate, where they converged."""
+        simulated = self.simulate([1])[1]
+        for name, model, settings in ((c.name, c.model, c.settings) for c in self.candidates if c.truths is not None):
+            data = as_read_by(model, self.population.model, simulated)
+            ((_, found),) = self._fit(model, settings, data, np.arange(1))
+            if isinstance(found, Estimates) and found.fits["status"][0] == "converged":
+                alone = ESTIMATORS[settings.method].alone
+                estimates = None if alone else estimates_table(model, found.quantities, found.population[0])
+                rest = self.task, asked.n_sim, ~self.seed, asked.by or (), estimates
+                yield replay_replicate(model, data, found.coefficients[0], *rest).with_columns(model=pl.lit(name))
+
     def run(self, replicates: Sequence[int], threads: int = 1) -> pl.DataFrame:
         """In the columns `ROWS`."""
         generating, numbers = self.population.model, np.asarray(replicates)
-        coefficients = self.population.draw(replicates, self.seed)
-        schedule = draw_schedule(self.task, generating.trials, replicates, self.seed) if self.task else {}
-        simulated = generating.simulate(coefficients, replicates, self.seed, schedule)
+        coefficients, simulated = self.simulate(replicates)
         # Rivals take one replicate in as many as there are of them, so that together they cost one more fit each.
         n_rivals = sum(candidate.truths is None for candidate in self.candidates)
         parts = [pl.DataFrame(schema=ROWS)]

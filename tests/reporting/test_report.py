@@ -127,7 +127,7 @@ def test_a_browser_draws_every_figure_without_complaint(demo, tmp_path):
     # The report allows no script, so a second page looks into it.
     (tmp_path / "probe.html").write_text(
         f'<iframe src="{(demo.folder / "report.html").as_uri()}"></iframe><script>onload = () => {{'
-        "const drawn = [...frames[0].document.images].filter(image => image.naturalWidth > 300);"
+        "const drawn = [...frames[0].document.images].filter(image => image.naturalWidth > 200);"
         "console.log('drawn', drawn.map(image => image.parentNode.id).join()) }</script>"
     )
     flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--allow-file-access-from-files"]

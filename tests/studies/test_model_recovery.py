@@ -198,6 +198,15 @@ def test_more_trials_recover_subjects_better():
     assert long < 0.7 * short
 
 
+def test_a_replay_of_a_replicate_tells_the_true_model_from_one_that_does_not_learn():
+    models = {"delta": DELTA, "guess": {"family": "biased_random"}}
+    results = recover(models, {"n_subjects": 40}, n_rep=1, generate="delta", fit=list(models), replay=True)
+    shares = results.recovery_replay.filter(statistic="choice share")
+    inside = shares.group_by("model").agg(pl.col("observed").is_between("lower", "upper").mean()).sort("model")
+    assert inside["observed"][0] > 0.8 > 0.5 > inside["observed"][1]
+    assert "figures/recovery_replay-delta.svg" in render_report(results)
+
+
 def test_an_exception_in_one_replicate_is_counted_and_fails_the_run(monkeypatch):
     sound, seen, estimate = recover({"m": DELTA}, n_rep=5), [], recovery.estimate
 
