@@ -3,9 +3,6 @@
 from statistics import median
 from time import perf_counter
 
-from rich.console import Console
-from rich.table import Table, box
-
 from rlpipe import family_study
 from rlpipe.config import load_config
 from rlpipe.engine import Backend
@@ -29,7 +26,5 @@ def simulated_study(family, n_subjects, n_trials):
 
 
 def show(header, rows):
-    table = Table(*header, box=box.MARKDOWN)
-    for row in rows:
-        table.add_row(*row)
-    Console(width=200).print(table)
+    """As Markdown, ready for the docs."""
+    print("", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), "", sep="\n", flush=True)

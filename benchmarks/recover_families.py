@@ -43,13 +43,13 @@ def measure(family, n_rep, threads, overrides):
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("families", nargs="*", metavar="FAMILY", help="default: all but the aliases of others")
+    parser.add_argument("families", nargs="*", metavar="FAMILY", help="default: all")
     parser.add_argument("--n-rep", type=int, default=200)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--set", action="append", default=[], metavar="key.path=value")
     given = parser.parse_args()
     rows = []
-    for name in given.families or [name for name, family in FAMILIES.items() if not family.alias]:
+    for name in given.families or FAMILIES:
         rows.append(measure(name, given.n_rep, given.threads, given.set))
         print(*rows[-1], sep="  ", file=sys.stderr)
     show(["Family", "Converged", "Worst fixed effect", "Its coverage", "Seconds", "On target", "Failures"], rows)

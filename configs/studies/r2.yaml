@@ -6,5 +6,9 @@ models:
     parameters: {alpha: ~ 1 + (1 | id), tau: ~ 1}
     truth: {alpha: {value: 0.35, sd: 0.5}, tau: 3}
   ignored: {<<: *delta, columns: {session: null}}
-recovery: {n_rep: 1000, generate: [declared], fit: [declared, ignored]}
+recovery:
+  n_rep: 1000
+  generate: [declared]
+  fit: [declared, ignored]
+  require: {coverage: [0.93, 0.97], failures: 0.01, models: [declared]}
 stages: [recovery]

@@ -6,5 +6,7 @@ models:
     options: {bonus: true}
     parameters: {tau: ~ 1 + (1 | id), lambda: ~ 1, sigmaD: ~ 1, phi: ~ 1, center: 50, mu0: 50, sigma0: 10}
     truth: {tau: {value: 0.15, sd: 0.3}, lambda: 0.98, sigmaD: 3, phi: 1.5}
-recovery: {n_rep: 200}
+recovery:
+  n_rep: 200
+  require: {coverage: [0.93, 0.97], failures: 0.01}
 stages: [recovery]

@@ -11,5 +11,7 @@ models:
       ndt: {value: 0.25, sd: 0.15}
     truth_cor: [[alpha, drift, 0.4], [drift, bs, -0.3], [bs, ndt, 0.3]]
 fit: {intervals: wald}
-recovery: {n_rep: 60}
+recovery:
+  n_rep: 60
+  require: {coverage: [0.93, 0.97], failures: 0.01}
 stages: [recovery]
