@@ -1,6 +1,7 @@
 """The plain engine: a Python loop over trials, in PyTorch. It is the oracle for the fused one."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, vmap
@@ -56,7 +57,10 @@ class Eager:
 
         lookups = self.program.lookups
         widths = [self.program.n_plain, *(lookup.width for lookup in lookups)]
-        plain, *first_rows = self._initial(coefficients, rows[starts]).split(widths, 2)
+        # A tensor that the program makes belongs on its device. The mode that sees to it slows every operation.
+        placed = nullcontext() if self.device == "cpu" else torch.device(self.device)
+        with placed:
+            plain, *first_rows = self._initial(coefficients, rows[starts]).split(widths, 2)
         tables = [
             row[:, None].expand(-1, lookup.n_rows, -1, -1)  # [sequence, table row, lane, width]
             for row, lookup in zip(first_rows, lookups, strict=True)
@@ -67,7 +71,8 @@ class Eager:
             row = rows[starts[:n] + position]
             places = [(t, (torch.arange(n, device=row.device), row[:, key].long())) for t, key in seen]
             state = [plain[:n], *(tables[t][place] for t, place in places)]
-            after, loglik, outputs = self._step(torch.cat(state, 2), coefficients[:n], row)
+            with placed:
+                after, loglik, outputs = self._step(torch.cat(state, 2), coefficients[:n], row)
             plain, *new_rows = after.split([part.shape[2] for part in state], 2)
             for (t, place), new in reversed(list(zip(places, new_rows, strict=True))):
                 tables[t] = tables[t].index_put(place, new)

@@ -7,13 +7,16 @@ import pytest
 import torch
 from support import assert_engines_agree, build, evaluate, on, random_coefficients, random_trials
 
+from rlpipe import family_study
+from rlpipe.config import load_config
 from rlpipe.engine import Backend
 from rlpipe.engine.cpu import WIDE_WORK, CpuKernel
 from rlpipe.engine.cuda import to_ptx
 from rlpipe.engine.kernel import emit, scratch_slots
 from rlpipe.engine.schedule import taped
 from rlpipe.engine.tracer import trace
-from rlpipe.families import Softmax, Table, family, rate
+from rlpipe.families import FAMILIES, Softmax, Table, family, rate
+from rlpipe.pipeline.study import Study
 
 
 @family(parameters={"alpha": rate("", 0.3)}, state=lambda p: {"q": Table([p.alpha, 0], by="cue"), "last": [0, 0]})
@@ -48,9 +51,15 @@ def test_a_large_call_gives_the_same_numbers_as_small_ones():
     torch.testing.assert_close(evaluate(model, coefficients), [torch.cat(x, -1) for x in small], rtol=1e-13, atol=1e-13)
 
 
-@pytest.mark.parametrize("differentiate", [True, False])
-def test_ptx_is_generated_with_no_calls_out(model, differentiate, tmp_path):
-    ptx = to_ptx(one_lane_kernel(model.likelihood().engine.program, differentiate))
+def small_model_of(name):
+    config = load_config(family_study(name), ["task.n_subjects=3"])
+    return Study(config, Backend()).models[name]
+
+
+@pytest.mark.parametrize("task", ["likelihood", "simulate"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_ptx_is_generated_with_no_calls_out(name, task, tmp_path):
+    ptx = to_ptx(one_lane_kernel(small_model_of(name).engine(task).program, task == "likelihood"))
     assert ".entry launch(" in ptx
     assert ".extern" not in ptx
     if shutil.which("ptxas"):
@@ -81,3 +90,9 @@ def test_the_gpu_layout_gives_the_same_numbers_on_the_cpu(model):
 @pytest.mark.parametrize("scale", [1, 8])
 def test_cuda_agrees_with_eager(model, scale):
     assert_engines_agree(model, Backend(device="cuda"), scale=scale)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_every_family_agrees_with_eager_on_cuda():
+    for name in FAMILIES:
+        assert_engines_agree(small_model_of(name), Backend(device="cuda"), scale=0.5)
