@@ -20,8 +20,8 @@ def seconds(call, repeats=7):
     return median(times)
 
 
-def simulated_study(family, n_subjects, n_trials):
-    sizes = [f"task.n_subjects={n_subjects}", f"task.n_trials={n_trials}"]
+def simulated_study(family, n_subjects, n_trials, changes=()):
+    sizes = [f"task.n_subjects={n_subjects}", f"task.n_trials={n_trials}", *changes]
     return Study(load_config(family_study(family), sizes), Backend())
 
 

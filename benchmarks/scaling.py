@@ -1,0 +1,158 @@
+"""Each estimator, stage and awkward shape of data, at a small size, a usual one and ten times that, on one core.
+
+python benchmarks/scaling.py [start-up] [estimators] [stages] [shapes] [largest]
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+from argparse import ArgumentParser
+from multiprocessing import get_context
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import polars as pl
+from common import seconds, show, simulated_study
+
+import rlpipe
+from rlpipe.engine.cpu import CpuKernel
+
+ROOT = Path(__file__).absolute().parents[1]
+SCALES = (0.25, 1, 10)
+COLUMNS = {"subject": "id", "session": "session", "reward": ["pay1", "pay2"]}
+PRIORS = {"alpha": {"prior": "beta(2, 2)"}, "tau": {"prior": "gamma(3, scale=1.5)"}}
+WIDE = " + ".join(f"x{k}" for k in range(12))
+
+
+def learners(n_subjects, n_trials, family="bandit2arm_delta", changes=()):
+    return simulated_study(family, round(n_subjects), round(n_trials), changes).table.frame
+
+
+def ragged(scale):
+    frame = learners(40 * scale, 400)
+    lengths = np.random.default_rng(0).integers(10, 400, frame["id"].max())
+    return frame.filter(frame["trial"] <= pl.Series(lengths).gather(frame["id"] - 1))
+
+
+def with_covariates(frame):
+    return frame.with_columns(pl.Series(f"x{k}", np.random.default_rng(k).normal(size=frame.height)) for k in range(12))
+
+
+def case(frame, parameters=(), family="bandit2arm_delta", call="fit", **sections):
+    return frame, call, {"models": {"m": {"family": family, "parameters": dict(parameters)}}, **sections}
+
+
+def estimator(method):
+    priors = PRIORS if method in ("map", "abc", "rnn") else {}
+    return lambda scale: case(learners(40 * scale, 100), priors, fit={"method": method})
+
+
+CASES = {
+    "estimators": {method: estimator(method) for method in ("hierarchical", "mle", "map", "em", "bayes", "abc", "rnn")},
+    "stages": {
+        "validate, by subjects": lambda scale: case(learners(40 * scale, 100), call="validate"),
+        "simulate, by subjects": lambda scale: case(learners(40 * scale, 100), call="simulate"),
+        "recover, by replicates": lambda scale: case(
+            learners(40, 100), call="recover", recovery={"n_rep": int(100 * scale)}
+        ),
+        "report, by subjects": lambda scale: case(learners(40 * scale, 100), call="report"),
+    },
+    "shapes": {
+        "More trials": lambda scale: case(learners(40, 100 * scale)),
+        "Ragged lengths": lambda scale: case(ragged(scale)),
+        "Blocks of 5 trials": lambda scale: case(learners(40, 5, changes=[f"task.n_sessions={int(40 * scale)}"])),
+        "One long sequence": lambda scale: case(
+            learners(2, 20_000 * scale).filter(id=1), {"alpha": "~ 1", "tau": "~ 1"}
+        ),
+        "A wide formula": lambda scale: case(
+            with_covariates(learners(40 * scale, 100)), {"tau": f"~ {WIDE} + (1 | id)"}
+        ),
+        "A smooth": lambda scale: case(learners(40 * scale, 100), {"tau": "~ s(trial) + (1 | id)"}),
+        "48 stimuli": lambda scale: case(learners(40 * scale, 240, "gng_m1", ["task.n_stimuli=48"]), family="gng_m1"),
+    },
+}
+
+
+def in_python(call, config):
+    """In a new process: the second call's seconds, the kernel's share of them, and the peak memory."""
+    spent, launch = [], CpuKernel.launch
+
+    def timed(*arguments):
+        began = perf_counter()
+        launch(*arguments)
+        spent.append(perf_counter() - began)
+
+    CpuKernel.launch = timed
+    for _ in range(2):
+        spent.clear()
+        began = perf_counter()
+        getattr(rlpipe, call)(config, threads=1, save=False)
+        if (elapsed := perf_counter() - began) > 5:  # so long that warming up makes no difference
+            break
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return elapsed, sum(spent) / elapsed, peak
+
+
+def command(*arguments, repeats=3):
+    def run():
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([sys.executable, *map(str, arguments)], cwd=folder, capture_output=True)
+
+    return seconds(run, repeats)
+
+
+def measure(made, scratch):
+    frame, call, config = made
+    frame.write_parquet(scratch / "trials.parquet")
+    config = {"data": {"path": str(scratch / "trials.parquet"), "columns": COLUMNS}, **config}
+    (scratch / "study.yaml").write_text(json.dumps(config))
+    with get_context("forkserver").Pool(1) as pool:
+        return pool.apply(in_python, (call, scratch / "study.yaml"))
+
+
+def table(cases, scratch):
+    rows = []
+    for name, make in cases.items():
+        small, usual = (measure(make(scale), scratch) for scale in SCALES[:2])
+        began = perf_counter()
+        call = [sys.executable, "-m", "rlpipe", make(1)[1], "study.yaml", "--threads=1", "-q", f"--out={len(rows)}"]
+        subprocess.run(call, cwd=scratch, check=True)
+        whole, large = perf_counter() - began, measure(make(SCALES[2]), scratch)
+        times = (f"{time:.2f}" for time in (small[0], usual[0], whole, large[0]))
+        rows.append((name, *times, f"{large[0] / usual[0]:.1f}x", f"{large[1]:.0%}", f"{large[2]:,.0f}"))
+    show(["Job", "Small (s)", "Usual", "As a command", "Ten times", "Growth", "In the kernel", "Peak (MB)"], rows)
+
+
+def start_up(scratch):
+    (scratch / "bad.yaml").write_text("modles: {}")
+    torch = command("-c", "import torch", repeats=7)
+    commands = {
+        "rlpipe --help": ["--help"],
+        "A config error": ["fit", scratch / "bad.yaml"],
+        "rlpipe fit configs/study.yaml": ["fit", ROOT / "configs/study.yaml"],
+    }
+    times = {"import torch": torch} | {
+        name: command("-m", "rlpipe", *rest, repeats=7) for name, rest in commands.items()
+    }
+    show(["Command", "Seconds", "Of importing torch"], [(n, f"{t:.2f}", f"{t / torch:.2f}") for n, t in times.items()])
+
+
+def largest(scratch):
+    rows = []
+    for n_subjects in (1000, 10_000):
+        elapsed, share, peak = measure(case(learners(n_subjects, 500)), scratch)
+        rows.append((f"{n_subjects:,} x 500", f"{elapsed:.1f}", f"{share:.0%}", f"{peak:,.0f}"))
+    show(["Subjects x trials", "Seconds", "In the kernel", "Peak (MB)"], rows)
+
+
+if __name__ == "__main__":
+    parts = {"start-up": start_up, **{name: lambda folder, c=c: table(c, folder) for name, c in CASES.items()}}
+    parts["largest"] = largest
+    parser = ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(parts)}")
+    for part in parser.parse_args().parts or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[part](Path(folder))
