@@ -35,6 +35,10 @@ ADVICE = {
 
 def advice(fit: Mapping[str, Any]) -> str:
     """What is wrong with a row of `fits`, and what to do about it."""
+    if fit.get("chains") is not None:
+        return str(fit["detail"])  # a sampler's has its own advice
+    if fit["subject"] is not None:
+        return "Narrow the priors." if fit.get("n_sim") else "The search did not settle. Raise fit.starts."
     return " ".join(filter(None, [fit.get("detail"), ADVICE[fit["status"]]]))
 
 

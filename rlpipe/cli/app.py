@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from rlpipe.errors import InputError
+from rlpipe.reporting.wording import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -18,7 +19,11 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        # A message may quote the data, whose control codes would drive the terminal.
+        typer.echo(
+            "\n".join(line if line[:1] == " " else f"Error: {line}" for line in printable(str(error)).split("\n")),
+            err=True,
+        )
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
 
 

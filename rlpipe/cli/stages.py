@@ -12,6 +12,7 @@ from typer import Argument, Option
 from rlpipe import pipeline
 from rlpipe.cli.app import app, plain_errors
 from rlpipe.errors import InputError
+from rlpipe.reporting.wording import printable
 
 CONFIG = Argument(metavar="CONFIG", help="A YAML file.", show_default=False)
 ConfigFile = Annotated[Path, CONFIG]
@@ -46,7 +47,7 @@ def _stage(command: Callable[..., Any]) -> None:
             console.show(gate.misses(results))
         failures = results.failures
         for failure in failures:
-            typer.echo(f"Failed: {failure}", err=True)
+            typer.echo(f"Failed: {printable(failure)}", err=True)
         raise typer.Exit(1 if failures else 0)
 
     own = list(inspect.signature(command).parameters.values())[:-1]

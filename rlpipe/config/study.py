@@ -97,6 +97,13 @@ class Compare(Section):
     """Pairs [smaller, larger] for likelihood-ratio tests. Those within one family are found without this."""
 
 
+class Report(Section):
+    """What the report shows."""
+
+    subjects: Annotated[NameList, Field(max_length=12)] | None = None
+    """Whose value traces to draw. Default: the subject whose log-likelihood per trial is the median."""
+
+
 class Config(Section):
     """An rlpipe study."""
 
@@ -114,6 +121,8 @@ class Config(Section):
     """The recovery study."""
     compare: Compare | None = None
     """Comparison of the models. If this is given, models that cannot be compared are an error."""
+    report: Report = Field(default_factory=Report)
+    """What the report shows."""
     stages: list[Stage] | None = Field(default=None, min_length=1)
     """What `rlpipe run` does. Default: every stage that the data allow."""
     seed: Seed = 1
@@ -147,9 +156,12 @@ class Config(Section):
         own = self.models[model_name].fit
         return self.fit.model_copy(update=own.model_dump(exclude_unset=True) if own else None)
 
-    def locate(self, error: InputError) -> InputError:
-        """The error, with its key turned into a file and line at the start of its message."""
-        return InputError(self._origin.blame(error.key, str(error))) if error.key else error
+    def locate(self, *errors: InputError) -> InputError:
+        """One error with a line for each that differs, which starts with the file and line of its key."""
+        origin = self._origin
+        in_order = sorted(errors, key=lambda error: origin.line(error.key))
+        lines = (origin.blame(error.key, str(error)) if error.key else str(error) for error in in_order)
+        return InputError("\n".join(dict.fromkeys(lines)))
 
     def resolved(self) -> dict[str, Any]:
         """Plain values with the defaults filled in, which mean the same when loaded from any folder."""

@@ -6,14 +6,16 @@ from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from typing import Any
 
-from rlpipe.config import STAGES, Stage
-from rlpipe.errors import InputError, under
+from rlpipe.config import STAGES, Config, Stage
+from rlpipe.data import Trials
+from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.families.loading import REFERENCE, digest
 from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.pipeline.workers import code_digest
 from rlpipe.studies.design import check_size
+from rlpipe.studies.splits import split_trials
 
 MAX_SIMULATED_ROWS = 1_000_000_000
 
@@ -37,6 +39,8 @@ def check_stages(
     for name, model in study.models.items():
         if model.why_no_likelihood and not ESTIMATORS[config.fit_of(name).method].simulates:
             raise InputError(model.why_no_likelihood, ("models", name))
+        split_trials(model.trials, config.simulate.by or ())
+        check_subjects(config, model.trials)
         if "simulate" in checked:
             study.task_for(name)
             with under("simulate", "n_sim"):
@@ -44,6 +48,13 @@ def check_stages(
     if "recovery" in checked and not any(config.fit_of(name).by for name in study.models):
         recovery.cases(None)
     return stages, reasons
+
+
+def check_subjects(config: Config, trials: Trials) -> None:
+    subjects = trials.coded["subject"].unique(maintain_order=True).to_list()
+    for name in (name for name in config.report.subjects or () if name not in subjects):
+        message = f"there is no subject '{name}'. {suggest(name, subjects)} Put a label such as 007 in quotes."
+        raise InputError(message, ("report", "subjects"))
 
 
 def with_prerequisites(

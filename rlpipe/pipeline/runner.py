@@ -21,10 +21,12 @@ from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.chunks import Chunks, discard
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.folder import FORMAT_VERSION, Files, commit, locked, open_results, snapshot
+from rlpipe.pipeline.mistakes import every_mistake
 from rlpipe.pipeline.plan import check_stages, fingerprint, fingerprints, with_prerequisites
 from rlpipe.pipeline.recovery import Work, recovery_tables, run_replicates
 from rlpipe.pipeline.stages import run_stage
 from rlpipe.pipeline.study import Study
+from rlpipe.pipeline.understood import describe
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import TABLES, Frame, Results
 
@@ -36,15 +38,18 @@ def run_config(
 ) -> Results:
     with _one_torch_thread():
         began = perf_counter()
-        study = Study(config, backend)
-        recovery = RecoveryPlan(study)
-        stages, skipped = check_stages(study, recovery, asked)
-        plan = FitPlan(study)
+        try:
+            study = Study(config, backend)
+            recovery = RecoveryPlan(study)
+            stages, skipped = check_stages(study, recovery, asked)
+            plan = FitPlan(study)
+        except InputError as error:
+            raise every_mistake(error, config, asked, backend) from None
         stages = plan.possible(stages, asked)
         skipped = plan.skipped | skipped
         if "recovery" not in skipped and (config.recovery.fit or "compare" not in skipped):
             skipped |= recovery.skipped
-        record = _record(study, skipped, perf_counter() - began)
+        record = _record(study, plan, skipped, perf_counter() - began)
         terminal.show_study(record, show_skipped=asked is None or stages == ["validate"])
         if stages == ["validate"]:
             return Results(record, {})
@@ -126,7 +131,9 @@ class Run:
             if stage == "recovery":
                 done[stage]["replicates"] = wanted["replicates"]
 
-        wanted["report"] = fingerprint([wanted[name] for name in TABLES if name in done])
+        wanted["report"] = fingerprint(
+            [self.record["config"]["report"], *(wanted[name] for name in TABLES if name in done)]
+        )
         if "report" in done:
             done["report"]["fingerprint"] = wanted["report"]
         elif "gate.parquet" not in files:  # a baseline is not in the fingerprint
@@ -152,7 +159,7 @@ class Run:
         return recovery_tables(self.recovery, cases, store, self.work.baseline)
 
 
-def _record(study: Study, skipped: Mapping[str, str], seconds: float) -> dict[str, Any]:
+def _record(study: Study, plan: FitPlan, skipped: Mapping[str, str], seconds: float) -> dict[str, Any]:
     config, backend = study.config, study.backend
     return {
         "format_version": FORMAT_VERSION,
@@ -167,7 +174,7 @@ def _record(study: Study, skipped: Mapping[str, str], seconds: float) -> dict[st
         "simulated": config.data is None,
         "data_hash": study.table.digest or None,
         "notes": list(study.table.notes),
-        "models": study.describe(),
+        "models": {name: describe(config, name, own, plan.parts[name][0].model) for name, own in study.models.items()},
         "skipped": dict(skipped),
         "stages": {"validate": {"fingerprint": None, "seconds": seconds, "files": []}},
     }

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any
 
 import polars as pl
 
@@ -12,9 +11,8 @@ from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS, Quantity, choose_integration
-from rlpipe.model import Free, Model, specify
+from rlpipe.model import Model, Spec, specify
 from rlpipe.studies.design import (
-    count_subjects,
     draw_schedule,
     make_task,
     simulated_table,
@@ -36,10 +34,8 @@ class Study:
             with under("models", name):
                 self.specs[name] = specify(model, config.folder)
         if config.data:
-            self.table, data = (
-                load_table(config.data, config.folder, self._column_names(config.data)),
-                config.data,
-            )
+            data = config.data
+            self.table = load_table(data, config.folder, column_names(config, self.specs.values()))
         else:
             assert config.task
             self.table, data = self._simulated_data(config.task)
@@ -111,10 +107,6 @@ class Study:
         with under("models", name):
             return make_truth(model, self.config.models[name], fitted, subjects)
 
-    def describe(self) -> dict[str, Any]:
-        """What was understood, for run.json, the terminal and the report."""
-        return {name: _describe(model, self.config, name) for name, model in self.models.items()}
-
     def _simulated_data(self, sized: settings.Task) -> tuple[Table, Data]:
         """Without data, the first model plays the task once."""
         config, name = self.config, next(iter(self.specs))
@@ -141,45 +133,11 @@ class Study:
             choose_integration(model, self.config.fit_of(name))
         return model
 
-    def _column_names(self, data: Data) -> list[str]:
-        layouts = (spec.family.layouts.get(data.layout or "") for spec in self.specs.values())
-        named = [names for layout in layouts if layout for names in layout.columns.values()]
-        named += [names for model in self.config.models.values() for _, names in model.columns if names]
-        return [name for names in named for name in ([names] if isinstance(names, str) else names)]
 
-
-def _describe(model: Model, config: Config, name: str) -> dict[str, Any]:
-    family, trials, coded = model.spec.family, model.trials, model.trials.coded
-    missed = coded.group_by("subject", maintain_order=True).agg(pl.col("missed").sum()).filter(pl.col("missed") > 0)
-    scored = coded.filter("scored")
-    reasons = {
-        parameter: {"why_fixed": entry.why_fixed}
-        for parameter, entry in family.parameters.items()
-        if entry.why_fixed and parameter not in config.models[name].parameters
-    }
-    return {
-        "family": family.name,
-        "description": family.description,
-        "citation": family.citation,
-        "options": model.spec.options.model_dump(mode="json"),
-        "fit": config.fit_of(name).model_dump(mode="json"),
-        "parameters": {
-            parameter: {"meaning": family.parameters[parameter].meaning}
-            | (
-                {"formula": form.formula.text, "link": str(form.link)}
-                if isinstance(form, Free)
-                else {"tied_to" if isinstance(form, str) else "fixed_at": form} | reasons.get(parameter, {})
-            )
-            for parameter, form in model.spec.parameters.items()
-        },
-        "columns": trials.columns,
-        "labels": {role: list(map(str, labels)) for role, labels in trials.labels.items()},
-        "payoffs": {role: [scored[role].min(), scored[role].max()] for role in family.outcomes},
-        "n_subjects": count_subjects(trials),
-        "n_subjects_unscored": coded["unit"].n_unique() - count_subjects(trials),
-        "n_sessions": coded["sequence"].n_unique(),
-        "n_trials": coded.height,
-        "n_scored": model.n_obs,
-        "n_missed": int(coded["missed"].sum()),
-        "missed_by_subject": dict(missed.iter_rows()),
-    }
+def column_names(config: Config, specs: Iterable[Spec]) -> list[str]:
+    """Those that the layout and the models' own roles name. They help to find the header."""
+    assert config.data
+    layouts = (spec.family.layouts.get(config.data.layout or "") for spec in specs)
+    named = [names for layout in layouts if layout for names in layout.columns.values()]
+    named += [names for model in config.models.values() for _, names in model.columns if names]
+    return [name for names in named for name in ([names] if isinstance(names, str) else names)]

@@ -40,23 +40,12 @@ def summary(view: View) -> list[Block]:
     if missing := fits["loglik"].null_count():
         facts["Log-likelihood"] = "none" if missing == len(fits) else f"none in {count(missing, 'fit')}"
     if view.method == "map":
-        facts |= {"Log posterior": f"{fits['log_posterior'].sum():.2f} in all", "Priors": priors(view)}
+        facts["Log posterior"] = f"{fits['log_posterior'].sum():.2f} in all"
     if fits["pseudo_r2"].count():
         pseudo_r2, accuracy = fits.select(pl.median("pseudo_r2", "accuracy")).row(0)
         facts["Median fit"] = f"pseudo-R2 {pseudo_r2:.3f}; the choices made had a mean probability of {accuracy:.3f}"
     learned = simulation_based.prior_table(view) if ESTIMATORS[view.method].simulates else ()
     return [Facts(facts), *(_estimates(view) if "subjects" in view else ()), *learned]
-
-
-def priors(view: View) -> str:
-    forms = view.config["models"][view.name]["parameters"]
-    parts = []
-    for name in (name for name, form in view.about["parameters"].items() if "formula" in form):
-        prior = (forms.get(name) or {}).get("prior") or "flat"
-        if not isinstance(prior, str):
-            prior = listing([f"{text} on {term}" for term, text in prior.items() if term != "sd"]) + " (link scale)"
-        parts.append(f"{name} ~ {prior}")
-    return "; ".join(parts)
 
 
 def _estimates(view: View) -> Iterator[Block]:

@@ -1,6 +1,6 @@
 """A fit's parameters by factor level, its contrasts and curves, and what it says about single subjects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 import polars as pl
 
@@ -18,10 +18,10 @@ def summary(view: View) -> Iterator[Block]:
     """Levels and contrasts. Long tables are cut, since the files hold them whole."""
     if "levels" not in view:
         return
-    levels, contrasts = view["levels"], view["contrasts"]
+    values, contrasts = view["levels"], view["contrasts"]
     rows = [
         (row["parameter"], row["factor"], row["level"], number(row["estimate"]), interval(row["lower"], row["upper"]))
-        for row in levels.head(MAX_ROWS).to_dicts()
+        for row in values.head(MAX_ROWS).to_dicts()
     ]
     yield Grid(("Parameter", "Factor", "Level", "Value", "95% interval"), rows, 3)
     rows = [
@@ -35,13 +35,13 @@ def summary(view: View) -> Iterator[Block]:
         for row in contrasts.head(MAX_ROWS).to_dicts()
     ]
     yield Grid(("Parameter", "Contrast", "Difference", "On the link", "p"), rows, 2)
-    cut = " levels.parquet and contrasts.parquet have the other rows." * (max(len(levels), len(contrasts)) > MAX_ROWS)
+    cut = " levels.parquet and contrasts.parquet have the other rows." * (max(len(values), len(contrasts)) > MAX_ROWS)
     tested = "p tests the link-scale difference, with no correction for the number of contrasts."
     yield Note(f"Values and differences are on the natural scale. {HELD} {tested}{cut}", "aside")
 
 
-def section(view: View) -> Iterator[Block]:
-    yield from (*_levels(view), *summary(view), *_curves(view))
+def levels(view: View) -> Iterator[Block]:
+    yield from (*_level_figure(view), *summary(view))
 
 
 def subject_remarks(view: View) -> Iterator[Note]:
@@ -56,28 +56,35 @@ def subject_remarks(view: View) -> Iterator[Note]:
         )
 
 
-def _levels(view: View) -> Iterator[Figure]:
+def _cut(panels: Sized) -> str:
+    return f" Shown are the first {MAX_PANELS} of {len(panels)} panels." * (len(panels) > MAX_PANELS)
+
+
+def _level_figure(view: View) -> Iterator[Figure]:
     panels = []
     for (parameter, factor), rows in view["levels"].group_by("parameter", "factor", maintain_order=True):
         x, y = axis("lower", padding=12), names("level")
-        layers = [mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y), dots(x=axis("estimate"), y=y)]
+        layers = [mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y), dots(x=x | {"field": "estimate"}, y=y)]
         panels.append(panel(f"{parameter} by {factor}", rows.head(MAX_ROWS), layers, WIDTH - 200))
     if panels:
-        caption = "The median subject's value at each level, with its 95% interval."
+        caption = "The median subject's value at each level, with its 95% interval." + _cut(panels)
         yield Figure("levels", caption, arrange(panels[:MAX_PANELS], 1))
 
 
-def _curves(view: View) -> Iterator[Figure]:
+def curves(view: View) -> Iterator[Figure]:
     panels = []
-    curves = view["curves"].filter(pl.col("estimate").is_finite())
-    for (parameter, variable), rows in curves.group_by("parameter", "variable", maintain_order=True):
+    points = view["curves"].filter(pl.col("estimate").is_finite())
+    groups = points.partition_by("parameter", "variable", as_dict=True)
+    width = WIDTH // 2 - 90 if len(groups) > 1 else WIDTH - 250
+    for (parameter, variable), rows in groups.items():
         x = axis("value", variable, nice=False)
         colour = {} if rows["within"].has_nulls() else {"color": {"field": "within", "type": "nominal", "sort": None}}
         layers = [
             mark("area", {"opacity": 0.18}, x=x, y=axis("lower"), y2="upper", **colour),
             mark("line", {}, x=x, y=axis("estimate"), **colour),
         ]
-        panels.append(panel(f"{parameter} against {variable}", rows, layers, WIDTH // 2 - 90, 190))
+        panels.append(panel(f"{parameter} against {variable}", rows, layers, width, 190))
     if panels:
         caption = f"The median subject's value, on the natural scale, with a pointwise 95% band. {HELD}"
+        caption += _cut(panels)
         yield Figure("curves", caption, arrange(panels[:MAX_PANELS], 2))

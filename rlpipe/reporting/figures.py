@@ -17,7 +17,7 @@ MAX_TRIALS = 200
 MAX_PANELS = 12
 MAX_LINES = 8
 
-KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads between subjects", "cor": "Correlations"}
+KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads, on the link scale", "cor": "Correlations"}
 DOTTED_IF_CUT = {"condition": {"test": "datum.cut", "value": [2, 3]}, "value": [1, 0]}
 TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", "_file", "_row")
 
@@ -60,10 +60,18 @@ def subjects(view: View) -> Iterator[Figure]:
 
 
 def trace(view: View) -> Iterator[Figure]:
+    """Of the subjects that the config names, or else of a typical one."""
     merit = view["trace"].group_by("subject").agg(pl.mean("loglik")).drop_nulls().sort("loglik", "subject")
-    if merit.is_empty():
-        return
-    subject = merit["subject"][len(merit) // 2]
+    if chosen := view.config["report"]["subjects"]:
+        for k, subject in enumerate(chosen, 1):
+            if subject in merit["subject"]:
+                yield _trace(view, subject, f"trace{k}", f"Subject {subject}")
+    elif len(merit):
+        subject = merit["subject"][len(merit) // 2]
+        yield _trace(view, subject, "trace", f"Subject {subject}, whose log-likelihood per trial is the median")
+
+
+def _trace(view: View, subject: str, name: str, who: str) -> Figure:
     own = view["trace"].filter(subject=subject)
     shown = own.head(MAX_TRIALS)
     keys = shown.select(position=pl.int_range(1, pl.len() + 1), session=pl.col("session").rle_id())
@@ -77,7 +85,7 @@ def trace(view: View) -> Iterator[Figure]:
     starts = keys.filter(pl.col("session").diff() > 0).select(position=pl.col("position") - 0.5)
     for stem in stems:
         columns = groups[stem][:MAX_LINES]
-        rows = pl.concat([keys.with_columns(name=pl.lit(name), value=shown[name]) for name in columns])
+        rows = pl.concat([keys.with_columns(name=pl.lit(line), value=shown[line]) for line in columns])
         x = axis("position", "Trial" if stem == stems[-1] else None, nice=False) | {"axis": {"grid": False}}
         y = axis("value", domain=[0, 1]) if stem == "p" else axis("value")
         colour = {"color": {"field": "name", "type": "nominal", "sort": None}} if len(columns) > 1 else {}
@@ -87,10 +95,10 @@ def trace(view: View) -> Iterator[Figure]:
         ]
         title = "p: probability of the choice made" if stem == "p" else stem
         panels.append(panel(title, rows, layers, WIDTH - 110, 130 if len(columns) > 1 else 80))
-    caption = f"Subject {subject}, whose log-likelihood per trial is the median, at their own estimates."
+    caption = f"{who}, at their own estimates."
     caption += f" Shown are the first {MAX_TRIALS} of {len(own):,} trials." if len(own) > MAX_TRIALS else ""
     caption += " Vertical lines mark new sessions." if len(starts) else ""
-    yield Figure("trace", caption, arrange(panels, 1))
+    return Figure(name, caption, arrange(panels, 1))
 
 
 def named(rows: pl.DataFrame) -> pl.DataFrame:

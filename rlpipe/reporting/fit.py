@@ -15,6 +15,7 @@ INTEGRATION = {
     "none": "none needed, as there are no subject effects",
 }
 MAX_SUBJECT_ROWS = 2000
+PERFECT = 0.9995  # a correlation that is shown as 1.000
 
 
 def verdict(view: View) -> Verdict:
@@ -59,7 +60,7 @@ def summary(view: View) -> list[Block]:
     header = ("Quantity", "Estimate", "SE", "95% interval")
     rows = [line for row in view["estimates"].iter_rows(named=True) for line in _estimate_rows(row)]
     scales = (
-        "Estimates are on the link scale; sd() is a spread between subjects. "
+        "Estimates are on the link scale; sd() is a spread, between subjects unless it names a group or smooth. "
         "On the natural scale, an intercept is the value for the median subject, with every other term at zero."
     )
     return [*blocks, Grid(header, rows), *spread_remarks(view), Note(scales, "aside")]
@@ -88,14 +89,17 @@ def collapsed_spreads(view: View) -> list[Row]:
 
 def spread_remarks(view: View) -> Iterator[Note]:
     for row in collapsed_spreads(view):
-        effect = (
-            row["parameter"] if row["term"] == "Intercept" else f"the effect of {row['term']} on {row['parameter']}"
+        name, term = row["parameter"], row["term"]
+        effect = name if term == "Intercept" else f"the effect of {term} on {name}"
+        meaning = (
+            f"subjects differ in this. Their estimates of {effect} are pulled together, and say little about any one "
+            "of them"
         )
-        yield Note(
-            f"* The interval of {quantity(row)} includes zero: the data do not show that subjects differ in this. "
-            f"Their estimates of {effect} are pulled together, and say little about any one of them.",
-            "caution",
-        )
+        if term.startswith("s("):
+            meaning = "the curve departs from a straight line"
+        elif " | " in term:
+            meaning = f"the levels of {term.partition(' | ')[2]} differ in this"
+        yield Note(f"* The interval of {quantity(row)} includes zero: the data do not show that {meaning}.", "caution")
 
 
 def subject_table(view: View) -> Grid:
@@ -118,7 +122,9 @@ def _is_collapsed(row: Row) -> bool:
 def _estimate_rows(row: Row) -> Iterator[tuple[str, ...]]:
     # A spread of 1e-9 is zero to anyone who knows its standard error.
     estimate = number(row["estimate"], row["se"] and max(abs(row["estimate"]), row["se"]))
-    yield quantity(row) + " *" * _is_collapsed(row), estimate, number(row["se"]), interval(row["lower"], row["upper"])
+    # At the end of its range a correlation cannot move, so its standard error is zero however little is known.
+    se = None if row["kind"] == "cor" and abs(row["estimate"] or 0) > PERFECT else row["se"]
+    yield quantity(row) + " *" * _is_collapsed(row), estimate, number(se), interval(row["lower"], row["upper"])
     if row["natural"] is not None:
         ends = interval(row["natural_lower"], row["natural_upper"])
         yield "  on the natural scale", number(row["natural"]), "", ends

@@ -1,9 +1,8 @@
 """The methods paragraph: exactly what was run, in words that a paper can use."""
 
 from rlpipe.estimators import ESTIMATORS
-from rlpipe.estimators.hierarchical import MAX_QUADRATURE_EFFECTS
 from rlpipe.estimators.multistart import default_starts
-from rlpipe.reporting import alone, fit, posterior, recovery, simulation_based, study
+from rlpipe.reporting import fit, posterior, priors, recovery, replay, simulation_based, study
 from rlpipe.reporting.blocks import Block, Facts, Note
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, count, listing, settings
@@ -37,14 +36,15 @@ RULES = {
     "laplace": "The error of this approximation was not measured.",
 }
 _T = (
-    "t quantiles with degrees of freedom counted in subjects for effects that vary by subject or differ between "
-    "subjects, and normal quantiles for the others"
+    "t quantiles for effects that vary by subject (or another group) or differ between its levels, with degrees of "
+    "freedom counted in those levels{}, and normal quantiles for the others"
 )
+_WIDENED = " and the interval widened by the square root of levels over degrees of freedom"
 # For each method: how it treats effects, and how spreads and correlations.
 INTERVALS = {
-    "auto": (f"are Wald intervals, with {_T}", "by profile likelihood"),
-    "profile": (f"are by profile likelihood, with cut-offs from {_T}", "by profile likelihood"),
-    "bootstrap": ("are by parametric bootstrap", "from the same bootstrap"),
+    "auto": (f"are Wald intervals, with {_T.format(_WIDENED)}", "by profile likelihood"),
+    "profile": (f"are by profile likelihood, with cut-offs from {_T.format('')}", "by profile likelihood"),
+    "bootstrap": ("are percentiles of {n_boot:,} refits in a parametric bootstrap", "from the same bootstrap"),
     "wald": (
         "are Wald intervals with normal quantiles",
         "of the same form, with spreads on the log scale and correlations on Fisher's z",
@@ -60,6 +60,7 @@ SUBJECT_INTERVALS = {
 def paragraph(view: View) -> str:
     parts = [_data(view), _model(view.about), _estimation(view)]
     parts += [_replay(view)] if "replay" in view else []
+    parts += [_one_step(view)] if "one_step" in view else []
     parts += [_recovery(pair) for pair in view.pairs if not pair.is_crossed]
     return " ".join(
         [*parts, f"The analysis used rlpipe {view.run['versions']['rlpipe']}, with seed {view.run['seed']}."]
@@ -97,7 +98,9 @@ def _model(about: Row) -> str:
     )
     family = about["family"] + (f" ({settings(about['options'])})" if about["options"] else "")
     family += f", after {about['citation']}" if about["citation"] else ""
-    return f"The model was {family}, with values restarting in each session. Its parameters were: {forms}."
+    values = "restarting in each session" if "session" in about["columns"] else "carried over all of a subject's trials"
+    values += f" and kept apart for each {about['columns']['context']}" if "context" in about["columns"] else ""
+    return f"The model was {family}, with values {values}. Its parameters were: {forms}."
 
 
 def _estimation(view: View) -> str:
@@ -112,7 +115,7 @@ def _estimation(view: View) -> str:
 def _alone(view: View, kinds: list[str]) -> str:
     aim = "by maximum likelihood"
     if view.method == "map":
-        aim = f"at the mode of the posterior, with no Jacobian and these priors: {alone.priors(view)}"
+        aim = f"at the mode of the posterior, with no Jacobian and these priors: {priors.in_words(view.about)}"
     n_terms = view["fits"]["n_par"][0] if "fits" in view else kinds.count("fixed")
     text = (
         f"Each subject was fitted alone, so that subject effects in the formulas played no part, {aim}. The search "
@@ -149,30 +152,37 @@ def _status(view: View) -> str:
 
 
 def _hierarchical(view: View, kinds: list[str]) -> str:
-    effects, spreads = INTERVALS[view.about["fit"]["intervals"]]
-    intervals = f"The 95% intervals of fixed effects {effects}."
-    fitted = view["fits"].row(0, named=True) if "fits" in view and not view.by else None
-    status = _status(view)
-    stated = {name: form["prior"] for name, form in view.config["models"][view.name]["parameters"].items()}
-    written = [f"{name}: {text if isinstance(text, str) else settings(text)}" for name, text in stated.items() if text]
-    priors = f"penalised by priors ({'; '.join(written)})" if written else "with no prior"
-    if "sd" not in kinds:
-        return f"Estimates maximise the likelihood, {priors}. There were no random subject effects.{status} {intervals}"
+    about, method = view.about, view.about["integration"]
+    effects, spreads = INTERVALS[about["fit"]["intervals"]]
+    penalty = f"penalised by priors ({priors.in_words(about)})" if about["priors"] else "with no prior"
+    parts = [f"Estimates maximise the {'marginal ' * ('sd' in kinds)}likelihood, {penalty}."]
+    parts.append("There were no random subject effects." if method == "none" else _integration(view))
+    if about["n_shared_effects"]:
+        parts.append(
+            "Effects that subjects share, those of penalised splines and of groups not nested in subjects, were normal "
+            f"and were integrated out by Laplace's approximation{' around those integrals' * (method != 'none')}."
+        )
+    parts += [_status(view).strip(), f"The 95% intervals of fixed effects {effects.format(**about['fit'])}."]
+    if "sd" in kinds:
+        parts.append(f"Those of {listing(['spreads', *['correlations'] * ('cor' in kinds)])} are {spreads}.")
+    if method != "none":
+        parts.append(
+            f"A subject's value is the posterior {'mode' if method == 'laplace' else 'mean'} of its linear predictor, "
+            "averaged over its trials and put on the natural scale; its interval uses t quantiles on the link scale, "
+            "and includes the uncertainty in the population's values."
+        )
+    return " ".join(filter(None, parts))
 
-    method = fitted["integration"] if fitted else view.about["fit"]["integration"]
-    if method == "auto":
-        method = "quadrature" if kinds.count("sd") <= MAX_QUADRATURE_EFFECTS else "importance"
+
+def _integration(view: View) -> str:
+    method = view.about["integration"]
+    fitted = view["fits"].row(0, named=True) if "fits" in view and not view.by else None
     how = fit.integration(fitted) if fitted else fit.INTEGRATION[method]
-    error = ""
+    text = f"Subject effects were normal on the link scale, and were integrated out (Pinheiro & Bates, 1995) by {how}."
+    text += f" {RULES[method]}"
     if fitted and fitted["loglik_error"] is not None:
-        error = f" The integration error, judged by the last refinement, was {fit.integration_error(fitted)}."
-    return (
-        f"Estimates maximise the marginal likelihood, {priors}. Subject effects were normal on the link scale, "
-        f"and were integrated out (Pinheiro & Bates, 1995) by {how}. {RULES[method]}{error}{status} {intervals} "
-        f"Those of {listing(['spreads', *['correlations'] * ('cor' in kinds)])} are {spreads}. "
-        "A subject's value is the posterior mean of its linear predictor, averaged over its trials and put on the "
-        "natural scale; its interval includes the uncertainty in the population's values."
-    )
+        text += f" The integration error, judged by the last refinement, was {fit.integration_error(fitted)}."
+    return text
 
 
 ESTIMATION = {
@@ -190,8 +200,25 @@ def _replay(view: View) -> str:
     lacking = view.config["task"] and not view.run["simulated"]
     return (
         f"To check the fit (Palminteri et al., 2017), the subjects' trials were simulated "
-        f"{count(view.config['simulate']['n_sim'], 'time')} at their estimates, each simulation making its own choices."
+        f"{count(view.config['simulate']['n_sim'], 'time')}, each simulation making its own choices. {_players(view)}"
     ) + (f" Where the data gave no payoff schedule, it came from the {_task(view)}." if lacking else "")
+
+
+def _one_step(view: View) -> str:
+    return (
+        "The data gave no payoff schedule, so the fit was checked one step ahead: each trial's response was drawn "
+        f"{count(replay.n_simulations(view['one_step']), 'time')} after the subject's real earlier trials. "
+        f"{_players(view)}"
+    )
+
+
+def _players(view: View) -> str:
+    if view.alone or view.about["integration"] == "none":
+        return "Subjects played at their estimates."
+    return (
+        "Each time, every subject's effects were drawn from a normal approximation to their posterior, with the "
+        "population held at its estimates."
+    )
 
 
 def _recovery(pair: View) -> str:

@@ -7,14 +7,15 @@ import torch
 
 from rlpipe.estimators.bayes import POPULATION_LIMITS, SUBJECT_LIMITS, WARMUP
 from rlpipe.estimators.mixing import mixing
+from rlpipe.reporting import priors
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, interval, number, quantity
 
 SCALES = (
-    "Means and 95% credible intervals, on the link scale; sd() is a spread between subjects. ESS is the smaller of the "
-    "bulk and tail effective sample sizes. On the natural scale, an intercept is the value for the median subject, "
-    "with every other term at zero."
+    "Means and 95% credible intervals, on the link scale; sd() is a spread, between subjects unless it names a group "
+    "or smooth. ESS is the smaller of the bulk and tail effective sample sizes. On the natural scale, an intercept is "
+    "the value for the median subject, with every other term at zero."
 )
 
 
@@ -32,22 +33,19 @@ def summary(view: View) -> list[Block]:
         "Draws": f"{_chains(fit)}; {fit['divergent']:.1%} of the moves diverged",
     }
     warning = [Note("Do not rely on these estimates.", "bad")] * (fit["status"] != "converged")
-    priors = [(quantity(row), _prior(row), "default" if row["default"] else "config") for row in _priors(view)]
     return [
         Facts(facts),
         *warning,
         Grid(("Quantity", "Mean", "SD", "95% interval", "R-hat", "ESS"), list(_estimate_rows(view, fit))),
         Note(SCALES, "aside"),
-        Grid(("Quantity", "Prior", "From"), priors, n_labels=3),
     ]
 
 
 def method(view: View, kinds: list[str]) -> str:
     text = "The posterior was sampled by Hamiltonian Monte Carlo"
-    text += ", with subject effects normal on the link scale" * ("sd" in kinds)
+    text += ", with random effects normal on the link scale" * ("sd" in kinds)
+    text += f". The priors{' of the first fit' * bool(view.by)} were: {priors.in_words(view.about)}"
     if "priors" in view:
-        priors = "; ".join(f"{quantity(row)} ~ {_prior(row)}" for row in _priors(view.parts[0]))
-        text += f". The priors{' of the first fit' * bool(view.by)}, on the link scale unless stated, were: {priors}"
         fits = view["fits"]
         if len(fits) == 1:
             fit = fits.row(0, named=True)
@@ -75,14 +73,6 @@ def _mixed(fit: Row) -> str:
         f"the largest R-hat was {fit['max_rhat']:.3f} and the smallest effective sample size {fit['min_ess']:,.0f} "
         f"({fit['min_ess_tail']:,.0f} in the tails)"
     )
-
-
-def _priors(view: View) -> list[Row]:
-    return list(view["priors"].iter_rows(named=True))
-
-
-def _prior(row: Row) -> str:
-    return row["prior"] + " on the natural scale" * (row["scale"] == "natural") + " at mean covariates" * row["centred"]
 
 
 def _estimate_rows(view: View, fit: Row) -> Iterator[tuple[str, ...]]:

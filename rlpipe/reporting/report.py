@@ -16,6 +16,7 @@ from jinja2 import Environment, StrictUndefined
 from rlpipe.reporting import (
     comparison,
     confusion,
+    effects,
     figures,
     fit,
     gate,
@@ -27,7 +28,7 @@ from rlpipe.reporting import (
     study,
     sweep,
 )
-from rlpipe.reporting.blocks import Block, Figure, Heading, Note, Verbatim, Verdict
+from rlpipe.reporting.blocks import Block, Figure, Grid, Heading, Note, Verbatim, Verdict
 from rlpipe.reporting.charts import draw
 from rlpipe.reporting.questions import ONE_STEP, QUESTIONS, Question
 from rlpipe.reporting.view import View, views
@@ -50,16 +51,18 @@ def _model(view: View) -> Iterator[Block]:
 
 
 def _estimates(view: View) -> Iterator[Block]:
-    facts, *rest = fit.summary(view)
-    yield from (facts, *(() if view.alone else figures.forest(view)), *rest)
+    blocks = fit.summary(view)
+    table = next((k for k, block in enumerate(blocks) if isinstance(block, Grid)), len(blocks))
+    yield from (*blocks[:table], *(() if view.alone else figures.forest(view)), *blocks[table:])
 
 
 def _subjects(view: View) -> Iterator[Block]:
     if not (drawn := list(figures.subjects(view))):
         yield Note("This model gives every subject the same values.")
+        yield from effects.subject_remarks(view)
         return
     yield from drawn
-    yield from fit.spread_remarks(view)
+    yield from (*fit.spread_remarks(view), *effects.subject_remarks(view))
     if "sd" in view["estimates"]["kind"] and not view.alone:
         advice = "To test a difference between groups or conditions, put it in the formula, not in a test on these."
         yield Note(f"Subjects' estimates are drawn towards the population's. {advice}", "aside")
@@ -80,6 +83,8 @@ def _recovery(view: View) -> Iterator[Block]:
 SECTIONS = (
     Section("Model", None, _model),
     Section("Estimates", "fits", _estimates),
+    Section("Levels and contrasts", "levels", effects.levels),
+    Section("Curves", "curves", effects.curves),
     Section("Subjects", "subjects", _subjects),
     Section("Value traces", "trace", figures.trace),
     Section("Replay", "replay", _replay),
@@ -127,15 +132,18 @@ def render_report(results: Results) -> dict[str, bytes]:
         made |= {f"figures/{figure.name}.svg": svg, f"figures/{figure.name}.png": png}
         images[figure.name] = b64encode(svg).decode()
     judged = [pair for pair in pairs if not pair.is_crossed]
-    verdicts = {q.text: _answers(q, judged if q.stage == "recovery" else parts, run) for q in QUESTIONS}
+    asked = [
+        ONE_STEP if q.table == "replay" and "one_step" in results and q.table not in results else q for q in QUESTIONS
+    ]
+    verdicts = {q.text: _answers(q, judged if q.stage == "recovery" else parts, run) for q in asked}
     if len(models) > 1 and "fits" in results:
         verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
-    if "one_step" in results:
-        verdicts[ONE_STEP.text] = _answers(ONE_STEP, parts, run)
     if "confusion" in results:
         verdicts[confusion.QUESTION] = [("", confusion.verdict(results))]
     elif pairs and (reason := run["skipped"].get("model recovery")):
         verdicts[confusion.QUESTION] = [("", confusion.skipped(reason))]
+    elif len(models) > 1 and not pairs:
+        verdicts[confusion.QUESTION] = [("", _not_run("recovery", run))]
     if "gate" in results:
         verdicts[gate.QUESTION] = [("", gate.verdict(results))]
     page = _fill(run=run, source=study.data_source(run), verdicts=verdicts, sections=sections, images=images)
@@ -149,9 +157,13 @@ def _answers(question: Question, models: list[View], run: Row) -> list[tuple[str
         return [
             (view.title if len(run["models"]) > 1 or len(models) > 1 else "", question.verdict(view)) for view in judged
         ]
-    if reason := run["skipped"].get(question.stage):
-        return [("", Verdict("Skipped", sentence(reason), "aside"))]
-    return [("", Verdict("Not run", f"The {question.stage} stage was not part of this run.", "aside"))]
+    return [("", _not_run(question.stage, run))]
+
+
+def _not_run(stage: str, run: Row) -> Verdict:
+    if reason := run["skipped"].get(stage):
+        return Verdict("Skipped", sentence(reason), "aside")
+    return Verdict("Not run", f"The {stage} stage was not part of this run.", "aside")
 
 
 def _by_model(section: Section, models: list[View]) -> Iterator[Block]:

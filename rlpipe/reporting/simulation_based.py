@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from rlpipe.reporting import priors
 from rlpipe.reporting.blocks import Block, Grid, Note, Verdict
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import Row, count, listing
+from rlpipe.reporting.wording import count, listing
 
 MIN_COVERAGE = 0.92  # over four standard errors below 95%, with 1,000 simulations
 HOW = {
@@ -44,10 +45,10 @@ def prior_table(view: View) -> Iterator[Block]:
     if "priors" not in view:
         return
     rows = [
-        (_name(row), _prior(row), f"{row['coverage']:.1%}", f"{row['correlation']:.2f}")
+        (priors.name_of(row), f"{row['coverage']:.1%}", f"{row['correlation']:.2f}")
         for row in view["priors"].iter_rows(named=True)
     ]
-    yield Grid(("Estimate", "Prior", "Coverage", "r"), rows, n_labels=2)
+    yield Grid(("Estimate", "Coverage", "r"), rows)
     yield Note(
         f"Learned from {count(view['fits']['n_sim'][0], 'simulated subject')}. Coverage of the 95% intervals, and r "
         "between estimate and truth, are from fresh ones.",
@@ -57,22 +58,10 @@ def prior_table(view: View) -> Iterator[Block]:
 
 def method(view: View, kinds: list[str]) -> str:
     size = f"{view['fits']['n_sim'][0]:,} " if "fits" in view else ""
-    priors = "the priors that the config states, or else rlpipe's defaults"
-    if "priors" in view:
-        stated = (f"{_name(row)} ~ {_prior(row)}" for row in view["priors"].iter_rows(named=True))
-        priors = f"these priors: {'; '.join(stated)}"
     return (
         "Each subject was fitted alone, so that subject effects in the formulas played no part, and without a "
         f"likelihood, by {HOW[view.method]}. The {size}simulations were shared equally among the subjects' own "
-        f"trials, and drew their values from {priors}. Estimates are posterior medians, with central 95% intervals. "
+        f"trials, and drew their values from these priors, cut off at the bounds: "
+        f"{priors.in_words(view.about)}. Estimates are posterior medians, with central 95% intervals. "
         "The population is described by the median of the subjects' estimates."
     )
-
-
-def _name(row: Row) -> str:
-    return row["parameter"] + (f", {row['term']}" if row["term"] != "Intercept" else "")
-
-
-def _prior(row: Row) -> str:
-    remarks = ["link scale"] * (row["scale"] == "link") + ["default"] * row["default"]
-    return row["prior"] + (f" ({', '.join(remarks)})" if remarks else "")

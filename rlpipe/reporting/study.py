@@ -1,5 +1,6 @@
 """What was understood of the data and the models, from the record of a run."""
 
+from rlpipe.reporting import priors
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note
 from rlpipe.reporting.wording import Row, count, listing, sentence, settings
 
@@ -53,7 +54,9 @@ def model_summary(about: Row) -> list[Block]:
         for name, form in about["parameters"].items()
         if "why_fixed" in form
     ]
-    return [Facts(facts), Grid(("Parameter", "Meaning", "Link", "Formula"), rows, n_labels=4), *defaults]
+    facts["Estimator"] = about["fit"]["method"]
+    table = Grid(("Parameter", "Meaning", "Link", "Formula"), rows, n_labels=4)
+    return [Facts(facts), table, *defaults, *priors.summary(about)]
 
 
 def formula(form: Row) -> str:

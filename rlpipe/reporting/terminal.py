@@ -45,19 +45,20 @@ class Terminal:
         if stage == "recovery":
             self._show_recovery(results)
             return
-        from rlpipe.reporting import comparison, console, fit, replay
+        from rlpipe.reporting import comparison, console, effects, fit, replay
         from rlpipe.reporting.blocks import Heading
         from rlpipe.reporting.questions import answer, answers
         from rlpipe.reporting.view import views
 
-        title, table, summary = {
-            "fit": ("Fit", "fits", fit.summary),
-            "simulate": ("Replay", "replay", replay.summary),
+        title, table, summaries = {
+            "fit": ("Fit", "fits", (fit.summary, effects.summary, effects.subject_remarks)),
+            "simulate": ("Replay", "replay", (replay.summary,)),
         }[stage]
         models = views(results)
         for model in (view for view in models if table in view):
             for view in model.parts:
-                console.show([Heading(f"{title} of {view.title}"), *summary(view), *answers(stage, view)])
+                blocks = (block for summary in summaries for block in summary(view))
+                console.show([Heading(f"{title} of {view.title}"), *blocks, *answers(stage, view)])
             console.show(fit.parts_left_out(model))
         if stage == "fit" and len(models) > 1:
             found = answer(comparison.QUESTION, comparison.verdict(results))

@@ -59,7 +59,16 @@ def sentence(text: str) -> str:
 
 
 def settings(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}: {value}" for key, value in values.items())
+    """As a config would have them, without those that are unset."""
+    return ", ".join(f"{key}: {_written(value)}" for key, value in values.items() if value not in (None, {}, []))
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{{settings(value)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_written, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def quantity(row: Row) -> str:

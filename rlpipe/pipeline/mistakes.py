@@ -1,0 +1,151 @@
+"""Once a study has been refused, look for its other mistakes, so that one run lists them all.
+
+Each part is checked apart from the rest. One that is at fault gets a harmless stand-in, or else hides the checks that
+would only repeat its complaint.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+
+import polars as pl
+
+from rlpipe.config import Config, Data, ModelConfig, ParameterConfig, Require, Stage
+from rlpipe.data import Table, Trials, bind, load_table
+from rlpipe.data.messages import Problems
+from rlpipe.data.names import find
+from rlpipe.engine import Backend
+from rlpipe.errors import InputError, under
+from rlpipe.formula import design_matrix, parse_formula
+from rlpipe.model import Free, Model, Spec, specify
+from rlpipe.pipeline.cases import RecoveryPlan
+from rlpipe.pipeline.fits import FitPlan
+from rlpipe.pipeline.plan import check_stages, check_subjects
+from rlpipe.pipeline.study import Study, column_names
+from rlpipe.studies.design import make_task, task_table
+from rlpipe.studies.splits import split_trials
+from rlpipe.studies.truth import make_truth
+
+CONSTANT = "~ 1"
+
+
+def every_mistake(first: InputError, config: Config, asked: Collection[Stage] | None, backend: Backend) -> InputError:
+    """One error that lists them in the order of the config's lines."""
+    search = _Search(config, asked, backend)
+    search.everything()
+    return config.locate(first, *search.errors)
+
+
+class _Search(Problems):
+    def __init__(self, config: Config, asked: Collection[Stage] | None, backend: Backend) -> None:
+        super().__init__()
+        self.config, self.asked, self.backend = config, asked, backend
+        self.faulty: set[tuple[str, str]] = set()
+        """Each model and parameter that has a stand-in."""
+
+    def everything(self) -> None:
+        config, specs = self.config, {}
+        for name in config.models:
+            with self.noted(), under("models", name):
+                specs[name] = self._spec(name)
+        if config.task:
+            with self.noted():
+                make_task(config.task)
+        if specs or config.data:
+            with self.noted():
+                source = self._source(specs.values())
+                for name, spec in specs.items():
+                    self._model(name, spec, *source)
+        self._plans(config)
+
+    def _spec(self, name: str) -> Spec:
+        """Parameters stay named while they stand in, since naming one can switch on a part of a family."""
+        model = self.config.models[name]
+
+        def with_only(parameters: dict[str, ParameterConfig], truth: str | None = None) -> Spec:
+            changes = {"parameters": parameters, "truth": {truth: model.truth[truth]} if truth else {}}
+            return specify(model.model_copy(update=changes), self.config.folder)
+
+        plain = dict.fromkeys(model.parameters, ParameterConfig(formula=CONSTANT))
+        while True:
+            try:
+                with_only(plain)
+                break
+            except InputError as error:
+                if len(error.key) < 2 or error.key[0] != "parameters" or error.key[1] not in plain:
+                    raise
+                self._blame(name, str(error.key[1]), error)
+                del plain[str(error.key[1])]
+        sound = dict(plain)
+        for parameter in plain:
+            try:
+                with_only(sound | {parameter: model.parameters[parameter]})
+                sound[parameter] = model.parameters[parameter]
+            except InputError as error:
+                self._blame(name, parameter, error)
+        for parameter in model.truth:
+            try:
+                with_only(sound, parameter)
+            except InputError as error:
+                self._blame(name, parameter, error)
+        return with_only(sound)
+
+    def _blame(self, name: str, parameter: str, error: InputError) -> None:
+        self.faulty.add((name, parameter))
+        self.errors.append(InputError(str(error), ("models", name, *error.key)))
+
+    def _source(self, specs: Collection[Spec]) -> tuple[Table, Data]:
+        config = self.config
+        if config.data:
+            return load_table(config.data, config.folder, column_names(config, specs)), config.data
+        assert config.task
+        task = make_task(config.task)
+        with under("task"):
+            return task_table(task, config.task, None, next(iter(specs)).family.needs, folder=config.folder)
+
+    def _model(self, name: str, spec: Spec, table: Table, data: Data) -> None:
+        config, model = self.config, self.config.models[name]
+        try:
+            trials = bind(table, data, model.columns, spec.family.needs, name)
+        except InputError as error:
+            self.errors.append(error)
+            for parameter, form in spec.free.items():
+                self._columns(form, table, ("models", name, "parameters", parameter))
+            return
+        with self.noted():
+            split_trials(trials, config.simulate.by or ())
+        with self.noted():
+            check_subjects(config, trials)
+        for parameter in spec.free:
+            with self.noted(), under("models", name):
+                self._parameter(parameter, spec, trials, model, judge_truth=(name, parameter) not in self.faulty)
+        if len(config.models) > 1:
+            recovery = config.recovery.model_copy(update={"generate": None, "fit": None, "require": Require()})
+            self._plans(config.model_copy(update={"models": {name: model}, "compare": None, "recovery": recovery}))
+
+    def _parameter(self, name: str, spec: Spec, trials: Trials, config: ModelConfig, judge_truth: bool) -> None:
+        constant = parse_formula(CONSTANT)
+        others = {other: replace(form, formula=constant) for other, form in spec.free.items() if other != name}
+        model = Model(replace(spec, parameters={**spec.parameters, **others}), trials, self.backend)
+        if judge_truth and name in config.truth:
+            make_truth(model, config.model_copy(update={"truth": {name: config.truth[name]}, "truth_cor": []}), {})
+
+    def _columns(self, form: Free, table: Table, key: tuple[str, ...]) -> None:
+        """Without sound trials, a formula's columns can only be looked for."""
+
+        def column(name: str) -> pl.Series:
+            if name.casefold() != "subject":
+                with self.noted():
+                    find(name, table.frame.columns, key)
+            return pl.Series([1.0, 2.0])
+
+        for terms in (form.formula.fixed, *(part.terms for part in form.formula.random)):
+            with suppress(InputError):
+                design_matrix(terms, column, 2)
+
+    def _plans(self, config: Config) -> None:
+        with self.noted():
+            study = Study(config, self.backend)
+            with self.noted():
+                check_stages(study, RecoveryPlan(study), self.asked)
+            FitPlan(study)

@@ -1,0 +1,74 @@
+"""What was understood of each model and its trials, for run.json, the terminal and the report."""
+
+from typing import Any
+
+import polars as pl
+
+from rlpipe.config import Config
+from rlpipe.estimators import ESTIMATORS, choose_integration
+from rlpipe.estimators.bayes_priors import Priors
+from rlpipe.estimators.cells import subject_designs
+from rlpipe.estimators.hierarchical import chart_of
+from rlpipe.estimators.result import quantities
+from rlpipe.estimators.subject_prior import SubjectPrior
+from rlpipe.model import Free, Model
+from rlpipe.studies.design import count_subjects
+
+
+def describe(config: Config, name: str, model: Model, first_part: Model) -> dict[str, Any]:
+    """`first_part` is what the estimator is handed first: the model itself, unless `fit.by` splits it."""
+    family, trials, coded = model.spec.family, model.trials, model.trials.coded
+    missed = coded.group_by("subject", maintain_order=True).agg(pl.col("missed").sum()).filter(pl.col("missed") > 0)
+    scored, settings, predictors = coded.filter("scored"), config.fit_of(name), model.predictors
+    reasons = {
+        parameter: {"why_fixed": entry.why_fixed}
+        for parameter, entry in family.parameters.items()
+        if entry.why_fixed and parameter not in config.models[name].parameters
+    }
+    return {
+        "family": family.name,
+        "description": family.description,
+        "citation": family.citation,
+        "options": model.spec.options.model_dump(mode="json"),
+        "fit": settings.model_dump(mode="json"),
+        "parameters": {
+            parameter: {"meaning": family.parameters[parameter].meaning}
+            | (
+                {"formula": form.formula.text, "link": str(form.link)}
+                if isinstance(form, Free)
+                else {"tied_to" if isinstance(form, str) else "fixed_at": form} | reasons.get(parameter, {})
+            )
+            for parameter, form in model.spec.parameters.items()
+        },
+        "priors": _priors(first_part, settings.method),
+        "integration": choose_integration(first_part, settings) if predictors.effects else "none",
+        "n_shared_effects": len(predictors.shared_terms),
+        "columns": trials.columns,
+        "labels": {role: list(map(str, labels)) for role, labels in trials.labels.items()},
+        "payoffs": {role: [scored[role].min(), scored[role].max()] for role in family.outcomes},
+        "n_subjects": count_subjects(trials),
+        "n_subjects_unscored": coded["unit"].n_unique() - count_subjects(trials),
+        "n_sessions": coded["sequence"].n_unique(),
+        "n_trials": coded.height,
+        "n_scored": model.n_obs,
+        "n_missed": int(coded["missed"].sum()),
+        "missed_by_subject": dict(missed.iter_rows()),
+    }
+
+
+def _priors(model: Model, method: str) -> list[dict[str, Any]]:
+    """Those that the config states, and those that the estimator supplies."""
+    if method == "bayes" and model.spec.free:
+        estimated = quantities(model.predictors, chart_of(model).pairs)
+        return Priors(model).table([each for each in estimated if each.kind == "cor"]).to_dicts()
+    if ESTIMATORS[method].simulates:
+        return SubjectPrior.of(model, subject_designs(model, method)).table.to_dicts()
+    rows = []
+    for name, form in model.spec.free.items():
+        stated = form.prior if isinstance(form.prior, dict) else {None: form.prior}
+        rows += [
+            {"parameter": name, "term": term, "prior": str(prior), "scale": "link" if term else "natural"}
+            for term, prior in stated.items()
+            if prior and not (term == "sd" and ESTIMATORS[method].alone)
+        ]
+    return rows
