@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from rlpipe.config import Config, Data, ModelConfig, ParameterConfig, Require, Stage
+from rlpipe.config import Config, Data, ParameterConfig, Require, Stage
 from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.data.messages import Problems
 from rlpipe.data.names import find
@@ -23,6 +23,7 @@ from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.plan import check_stages, check_subjects
 from rlpipe.pipeline.study import Study, column_names
 from rlpipe.studies.design import make_task, task_table
+from rlpipe.studies.parts import parts_of
 from rlpipe.studies.splits import split_trials
 from rlpipe.studies.truth import make_truth
 
@@ -116,19 +117,27 @@ class _Search(Problems):
             split_trials(trials, config.simulate.by or ())
         with self.noted():
             check_subjects(config, trials)
+        sound = []
         for parameter in spec.free:
             with self.noted(), under("models", name):
-                self._parameter(parameter, spec, trials, model, judge_truth=(name, parameter) not in self.faulty)
+                alone = self._with_formulas([parameter], spec, trials)
+                if (name, parameter) not in self.faulty:
+                    sound.append(parameter)
+                    if truth := model.truth.get(parameter):
+                        make_truth(alone, model.model_copy(update={"truth": {parameter: truth}, "truth_cor": []}), {})
+        try:
+            parts_of(self._with_formulas(sound, spec, trials), config.fit_of(name))
+        except InputError as error:
+            if error.key[:2] in [("parameters", parameter) for parameter in sound]:  # others may be a stand-in's doing
+                self._blame(name, str(error.key[1]), error)
         if len(config.models) > 1:
             recovery = config.recovery.model_copy(update={"generate": None, "fit": None, "require": Require()})
             self._plans(config.model_copy(update={"models": {name: model}, "compare": None, "recovery": recovery}))
 
-    def _parameter(self, name: str, spec: Spec, trials: Trials, config: ModelConfig, judge_truth: bool) -> None:
+    def _with_formulas(self, kept: Collection[str], spec: Spec, trials: Trials) -> Model:
         constant = parse_formula(CONSTANT)
-        others = {other: replace(form, formula=constant) for other, form in spec.free.items() if other != name}
-        model = Model(replace(spec, parameters={**spec.parameters, **others}), trials, self.backend)
-        if judge_truth and name in config.truth:
-            make_truth(model, config.model_copy(update={"truth": {name: config.truth[name]}, "truth_cor": []}), {})
+        others = {name: replace(form, formula=constant) for name, form in spec.free.items() if name not in kept}
+        return Model(replace(spec, parameters={**spec.parameters, **others}), trials, self.backend)
 
     def _columns(self, form: Free, table: Table, key: tuple[str, ...]) -> None:
         """Without sound trials, a formula's columns can only be looked for."""

@@ -144,6 +144,9 @@ class Proposal:
         if not 2 <= len(labels) <= MAX_LABELS:
             raise self._ask(f"where the choice is: '{cells.name}' has {len(labels):,} value(s)", f"columns.{role}=NAME")
         if listed := self.given.labels_of(role):
+            if "missing" not in self.given.model_fields_set:
+                words = (label for label in labels if isinstance(meaning_of(label), str) and label not in listed)
+                self._take_as_missing(cells, [word for word in words if plain(word) in NO_RESPONSE])
             return listed
         if "missing" in self.given.model_fields_set:
             misses = set(map(meaning_of, self.given.missing))
@@ -159,14 +162,14 @@ class Proposal:
                     f"whether {some(odd)} in '{cells.name}' means no response", "missing=[CODES], or [] for none"
                 )
             codes += odd
+        self._take_as_missing(cells, codes)
+        return self._checked(cells, [label for label in labels if label not in codes])
+
+    def _take_as_missing(self, cells: pl.Series, codes: list[Any]) -> None:
         if codes:
             self.data["missing"] = list(dict.fromkeys([*self.data.get("missing", ()), *codes]))
-            count = cells.is_in(codes).sum()
-            self.doubts.setdefault(
-                "missing",
-                f"{some(codes)} is taken as no response, on {count:,} of {len(cells):,} rows of '{cells.name}'",
-            )
-        return self._checked(cells, [label for label in labels if label not in codes])
+            where = f"{cells.is_in(codes).sum():,} of {len(cells):,} rows of '{cells.name}'"
+            self.doubts.setdefault("missing", f"{some(codes)} is taken as no response, on {where}")
 
     def _checked(self, cells: pl.Series, labels: list[Any]) -> list[Any]:
         """A misspelt label must not become one more option."""

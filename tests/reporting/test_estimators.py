@@ -25,7 +25,7 @@ def run(folder, settings, parameters=None, **sections):
 @pytest.mark.parametrize(
     ("settings", "parameters", "printed", "reported"),
     [
-        ({"method": "map"}, PRIORS, "alpha ~ beta(2, 2); tau ~ flat", "alpha, after_reversal = before"),
+        ({"method": "map"}, PRIORS, "There is no prior on tau", "alpha, after_reversal = before"),
         ({"method": "em"}, None, "expectation-maximisation", "Huys, Q. J. M."),
         ({"method": "mle", "by": "after_reversal"}, None, "tau (after_reversal = after)", "Of 16 fits, 16 converged"),
         ({"by": "after_reversal"}, None, "Fit of delta (after_reversal = after)", "separately for each after_reversal"),

@@ -15,7 +15,7 @@ from rlpipe.reporting.report import render_report
 from rlpipe.reporting.view import View
 from rlpipe.results import TABLES, Results
 
-FIGURES = ["estimates", "subjects", "trace", "replay", "overall", "coverage", "recovery", "tradeoffs"]
+FIGURES = ["estimates", "levels", "subjects", "trace", "replay", "overall", "coverage", "recovery", "tradeoffs"]
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 

@@ -1,0 +1,71 @@
+"""What is said of levels, smooths, correlations and chosen subjects."""
+
+import polars as pl
+import pytest
+
+import rlpipe
+from rlpipe.reporting import fit
+from rlpipe.reporting.blocks import Grid
+from rlpipe.reporting.methods import paragraph
+from rlpipe.reporting.terminal import Terminal
+from rlpipe.reporting.view import View
+
+TASK = {"name": "reversal", "n_subjects": 12, "n_trials": 60, "covariates": {"age": "normal(30, 8)"}}
+
+
+def config(**parameters):
+    return {"task": TASK, "models": {"m": {"family": "bandit2arm_delta", "parameters": parameters}}}
+
+
+@pytest.fixture(scope="module")
+def smooth(tmp_path_factory):
+    study = config(alpha="~ after_reversal + (1 | p | id)", tau="~ s(age, k=5) + (1 | p | id)")
+    return rlpipe.report(study, out=tmp_path_factory.mktemp("smooth"), threads=1)
+
+
+def test_levels_contrasts_and_curves_are_shown(smooth, capsys):
+    Terminal(False).show_stage("fit", smooth)
+    page = (smooth.folder / "report.html").read_text("utf-8")
+    for text in (page, capsys.readouterr().out):
+        assert (
+            "{:.3f} [{:.3f}, {:.3f}]".format(*smooth.contrasts["natural", "natural_lower", "natural_upper"].row(0))
+            in text
+        )
+        assert "Reliability" in text
+    assert 'id="levels-m"' in page and 'id="curves-m"' in page
+
+
+def test_the_methods_name_each_approximation(smooth, demo, awkward):
+    assert "Laplace's approximation around those integrals" in paragraph(View(smooth, "m"))
+    plain = paragraph(View(demo, "delta"))
+    assert "widened by the square root" in plain and "drawn from a normal approximation to their posterior" in plain
+    assert "Laplace" not in plain
+    pooled = paragraph(View(awkward, "Script"))
+    assert "one step ahead" in pooled and "played at their estimates" in pooled and "carried over" in pooled
+
+
+def test_a_smooth_alone_is_not_called_a_subject_effect(edited):
+    results = rlpipe.fit(config(alpha="~ 1", tau="~ s(age, k=5)"), save=False, threads=1)
+    assert "no random subject effects" in paragraph(View(results, "m"))
+    (remark,) = fit.spread_remarks(View(edited(results, estimates={"lower": 0.0}), "m"))
+    assert "departs from a straight line" in remark.text
+
+
+@pytest.mark.parametrize(("correlation", "se"), [(1.0, "n/a"), (-1.0, "n/a"), (0.9, "0.100")])
+def test_a_perfect_correlation_has_no_standard_error(smooth, edited, correlation, se):
+    view = View(edited(smooth, estimates={"estimate": correlation, "se": 0.1}), "m")
+    rows = next(block for block in fit.summary(view) if isinstance(block, Grid)).rows
+    assert (rows[-1][0], rows[-1][2], rows[0][2]) == ("cor(alpha, tau)", se, "0.100")
+
+
+def test_a_failed_sampler_gets_only_its_own_advice(smooth, edited):
+    changes = {"status": pl.lit("not_converged"), "detail": pl.lit("Raise fit.draws."), "chains": 16}
+    assert edited(smooth, fits=changes).failures == ["the fit of m is not_converged. Raise fit.draws."]
+
+
+def test_choosing_subjects_redraws_the_report_without_a_new_fit(tmp_path):
+    first = rlpipe.report(config(), out=tmp_path, threads=1)
+    second = rlpipe.report(config(), out=tmp_path, threads=1, overrides=["report.subjects=[3, 11]"])
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Subject 3, at their" in page and "Subject 11, at their" in page and "is the median, at" not in page
+    assert first.run["stages"]["fit"] == second.run["stages"]["fit"]
