@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint generated bench
+.PHONY: install demo test lint generated studies calibration bench
 
 install: $(INSTALLED)
 
@@ -28,6 +28,15 @@ generated: $(INSTALLED)
 	$(BIN)/rlpipe schema > schemas/config.schema.json
 	$(BIN)/python -c "from rlpipe.reporting.catalogue import *; print(catalogue_markdown(), end='')" > docs/families.md
 
+# The figures in docs/validation.md. `studies` takes five minutes of CPU, and `calibration` over an hour.
+studies: $(INSTALLED)
+	$(BIN)/python benchmarks/studies.py
+
+calibration: $(INSTALLED)
+	$(BIN)/python benchmarks/recover_families.py
+	$(BIN)/python benchmarks/calibration.py --n-rep 500
+	$(BIN)/python benchmarks/simulation_based.py
+
+# The figures in docs/performance.md. A peer that is not installed is left out.
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/kernel.py
-	$(BIN)/python benchmarks/hierarchical.py
+	for name in kernel hierarchical per_subject bayes recovery scaling; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -1,5 +1,7 @@
 """The application, and how its commands report errors."""
 
+import atexit
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -41,3 +43,4 @@ def main(
 
     Try: rlpipe recover --family bandit2arm_delta --n-rep 50
     """
+    atexit.register(gc.freeze)  # spares a last search for garbage among all the libraries' objects

@@ -15,6 +15,7 @@ from rlpipe.estimators.profile import profile_correlations, profile_fixed, profi
 from rlpipe.model import Model, Predictors
 
 Z = NormalDist().inv_cdf(0.975)
+AT_ONE = 0.9995
 
 
 def population_intervals(
@@ -39,10 +40,13 @@ def population_intervals(
         spread_ends = (spread.log() + sides * Z * spread_se / spread).exp()
         cor_ends = (cor.atanh() + sides * Z * cor_se / (1 - cor.square())).tanh()
         spread_ends = torch.where(spread_ends.isnan(), x.new_tensor([0, math.inf]), spread_ends)
-        cor_ends = torch.where(cor.abs() > 1 - 1e-6, sides, cor_ends)
+        cor_ends = torch.where(cor.abs() > AT_ONE, sides, cor_ends)
     else:
         spread_ends = profile_spreads(marginal, x, peak, curvature, Z)
         cor_ends = profile_correlations(marginal, x, peak, spread_ends, Z)
+    se[:, chart.angles] = se[:, chart.angles].masked_fill(
+        cor[:, :, 0].abs() > AT_ONE, math.nan
+    )  # there it would be zero
     return torch.cat([torch.stack([estimate, se], 2), torch.cat([fixed_ends, spread_ends, cor_ends], 1)], 2)
 
 

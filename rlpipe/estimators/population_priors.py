@@ -1,12 +1,15 @@
 """The log density that a config's priors give a population."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlpipe.errors import InputError, suggest
+from rlpipe.errors import InputError, suggest, under
+from rlpipe.estimators.result import Quantity, quantities
+from rlpipe.families import Link
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model
 from rlpipe.model.distributions import Distribution
@@ -17,35 +20,65 @@ LogPrior = Callable[[Tensor, Tensor], Tensor]
 MAX_CELLS = 64
 
 
+@dataclass(frozen=True)
+class Prior:
+    quantity: Quantity
+    density: Distribution
+    rows: Tensor
+    """[row, term and then component]: the density applies to each of these combinations of terms and spreads."""
+    default: bool = False
+    link: Link | None = None
+    """If the density is on the natural scale."""
+    centred: bool = False
+    """Whether it holds with the other terms' columns at their means, rather than at zero."""
+
+    def log_density(self, x: Tensor) -> Tensor:
+        """At the link-scale values x, with no Jacobian."""
+        return self.density.log_density(self.link.to_natural(x) if self.link else x)
+
+
 @torch.inference_mode(False)  # autograd will need its constants
 def population_prior(model: Model) -> LogPrior | None:
-    """A natural-scale prior applies to the population's value in each cell of the formula, with no Jacobian."""
-    parts = [part for name, form in model.spec.free.items() if form.prior for part in _parts(model, name)]
-    return (lambda fixed, spreads: torch.stack([part(fixed, spreads) for part in parts]).sum(0)) if parts else None
+    """A natural-scale prior applies to the population's value in each cell of the formula."""
+    priors = [prior for name in model.spec.free for prior in stated_priors(model, name)]
+
+    def log_prior(fixed: Tensor, spreads: Tensor) -> Tensor:
+        values = torch.cat([fixed, spreads], 1)
+        return torch.cat([prior.log_density(values @ prior.rows.T) for prior in priors], 1).sum(1)
+
+    return log_prior if priors else None
 
 
-def _parts(model: Model, name: str) -> list[LogPrior]:
+def term_priors(terms: Sequence[str], priors: Mapping[str, Distribution]) -> list[Distribution | None]:
+    """Each term's prior on the link scale, if it has one."""
+    valid = [*terms, "effects", "sd"]
+    for name in priors:
+        if name not in valid:
+            raise InputError(f"the formula has no term '{name}'. {suggest(name, valid)}", (name,))
+    return [priors.get(term, None if term == INTERCEPT else priors.get("effects")) for term in terms]
+
+
+def stated_priors(model: Model, name: str) -> Iterator[Prior]:
+    """Those that the config gives one parameter."""
     predictors, form = model.predictors, model.spec.free[name]
-    terms = {term: f for f, (parameter, term) in enumerate(predictors.terms) if parameter == name}
-    if isinstance(prior := form.prior, Distribution):
-        cells = np.unique(np.stack(list(predictors.designs[name].columns.values()), 1), axis=0)
-        if len(cells) > MAX_CELLS:
-            message = f"this prior would count {len(cells)} times, once for each cell of the formula. "
-            raise InputError(message + "Write it on the link scale: {Intercept: ..., effects: ...}.", _key(name))
-        rows, places = torch.from_numpy(cells).T, list(terms.values())
-        return [lambda fixed, _: prior.log_density(form.link.to_natural(fixed[:, places] @ rows)).sum(1)]
-
-    assert isinstance(prior, Mapping)
-    for written in prior.keys() - {*terms, INTERCEPT, "effects", "sd"}:
-        raise InputError(f"there is no term '{written}'. {suggest(written, [*terms, 'effects', 'sd'])}", _key(name))
-
-    def on(density: Distribution, kind: int, place: int) -> LogPrior:
-        return lambda *values: density.log_density(values[kind][:, place])
-
-    by_term = ((prior.get(term, None if term == INTERCEPT else prior.get("effects")), f) for term, f in terms.items())
-    spreads = (c for c, (parameter, _) in enumerate(predictors.components) if parameter == name and "sd" in prior)
-    return [*(on(density, 0, f) for density, f in by_term if density), *(on(prior["sd"], 1, c) for c in spreads)]
+    columns = predictors.designs[name].columns
+    with under("parameters", name, "prior"):
+        if isinstance(form.prior, Distribution):
+            cells = torch.from_numpy(np.unique(np.stack(list(columns.values()), 1), axis=0))
+            if len(cells) > MAX_CELLS:
+                message = f"this prior would count {len(cells)} times, once for each cell of the formula. "
+                raise InputError(message + "Write it on the link scale: {Intercept: ..., effects: ...}.")
+            label = INTERCEPT if list(columns) == [INTERCEPT] else "in each cell"
+            rows = cells @ torch.cat([axis_of(model, Quantity(name, term, "fixed")) for term in columns])
+            yield Prior(Quantity(name, label, "fixed"), form.prior, rows, link=form.link)
+            return
+        written = form.prior or {}
+        terms = [Quantity(name, term, "fixed") for term in columns]
+        densities = dict(zip(terms, term_priors(list(columns), written), strict=True))
+    densities |= {Quantity(*c, "sd"): written.get("sd") for c in predictors.components if c[0] == name}
+    yield from (Prior(own, density, axis_of(model, own)) for own, density in densities.items() if density)
 
 
-def _key(name: str) -> tuple[str, ...]:
-    return "parameters", name, "prior"
+def axis_of(model: Model, quantity: Quantity) -> Tensor:
+    """The `Prior.rows` of one term or spread."""
+    return torch.tensor([[own == quantity for own in quantities(model.predictors, [])]], dtype=torch.float64)

@@ -11,6 +11,7 @@ from rlpipe.estimators.optimise import information, maximise, probe, safe_invers
 
 MAX_ROUNDS = 30
 PATIENCE = 2
+MAX_STALLS = 3  # rounds that gained less than they left, as at a jump in the objective
 STEPS_PER_ROUND = 25
 STALE_GAIN = 3.0  # after a climb this large, the sites belong to another place
 SHARED_STALE_GAIN = 2e-3  # no finer rule checks the shared effects' anchor, so it has to settle
@@ -66,18 +67,19 @@ def search(marginal: Marginal, x: Tensor) -> Maximum:
 
 
 def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
-    """Further starts, along each spread's ridge, where Laplace's approximation may have several maxima.
+    """Further starts, along the least certain spread's ridge, where Laplace's approximation may have several maxima.
 
     It has a spike wherever a subject's mode is about to split, which shows as a posterior wider than the prior.
     """
     chart = marginal.chart
     posterior = marginal.posterior(torch.arange(len(best.x)), best.x)[2].diagonal(0, 2, 3)[:, :, : len(chart.own)]
     prior = chart.unpack(best.x)[1].square().sum(2)
-    suspect = (posterior.amax(1) > 1.25 * prior + 1e-6).any(1).nonzero()[:, 0]
+    suspect = ((posterior.amax(1) > 1.25 * prior + 1e-6).any(1) & best.converged).nonzero()[:, 0]
     covariance = safe_inverse(best.information[suspect], 1.0)
     ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, chart.spreads]
-    points = best.x[suspect, None, None] + torch.linspace(-2, 2, 8)[:, None] * ridges[:, :, None]
-    return suspect.repeat_interleave(8 * len(chart.scales)), points.flatten(0, 2)
+    longest = ridges[torch.arange(len(suspect)), ridges.norm(dim=2).argmax(1)]
+    points = best.x[suspect, None] + torch.linspace(-2, 2, 8)[:, None] * longest[:, None]
+    return suspect.repeat_interleave(8), points.flatten(0, 1)
 
 
 def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -> None:
@@ -104,6 +106,7 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
     best = Maximum.at(x, marginal, settled=False)
     inverse = torch.zeros_like(best.information)
     live, rough = torch.arange(len(x)), ~best.converged
+    stalls = torch.zeros_like(live)
     stale_gain = SHARED_STALE_GAIN if marginal.chart.shared else STALE_GAIN
     for round_number in range(MAX_ROUNDS):
         marginal.anchor(live, best.x[live])
@@ -116,7 +119,8 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
         best.x[live], inverse[live] = summit.x, summit.inverse
         rough[live] = summit.remaining > CONVERGED_SHIFT**2 / 2 if round_number else False
         near = ~rough[live] & (summit.climbed < stale_gain) & (round_number > 0)
-        done = ~summit.value.isfinite()
+        stalls[live] += ~near & (summit.climbed < summit.remaining)
+        done = ~summit.value.isfinite() | (stalls[live] > MAX_STALLS)
         if round_number >= PATIENCE and len(restless := live[~near & ~done]):
             _refine(marginal, restless, best, inverse[restless])  # it may be climbing the errors of a coarse rule
         if len(some := (near & ~done).nonzero()[:, 0]):

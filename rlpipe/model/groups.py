@@ -73,6 +73,7 @@ class Groups:
     column: Callable[[str], pl.Series]
     subject_name: str
     subjects: Codes
+    originals: Codes
     components: list[Term] = field(default_factory=list)
     sizes: list[float] = field(default_factory=list)
     """The root mean square of each component's column."""
@@ -84,9 +85,7 @@ class Groups:
 
     def add_term(self, parameter: str, part: RandomTerm) -> None:
         codes, by_subject = self._codes(part.group)
-        owner = np.zeros(codes.max() + 1, np.int64)
-        owner[codes] = self.subjects
-        nested = bool((owner[codes] == self.subjects).all())
+        owner, nested = _owners(codes, self.subjects)
         levels = pl.DataFrame({"owner": owner}).select(pl.int_range(pl.len()).over("owner")).to_numpy()[codes, 0]
         levels = levels if nested else codes
         effects, limit = (self.own, MAX_EFFECTS) if nested else (self.shared, MAX_SHARED)
@@ -122,13 +121,26 @@ class Groups:
         """The group's level on each row, and whether that is simply the subject."""
         if group.lower() in ("subject", self.subject_name.lower()):
             return self.subjects, True
-        labels = pl.DataFrame({str(k): self.column(name) for k, name in enumerate(group.split(":"))})
-        codes = labels.select(pl.struct(pl.all()).rank("dense") - 1).to_numpy()[:, 0].astype(np.int64)
+        codes = _numbered([self.column(name) for name in group.split(":")])
         if not codes.any():
             raise InputError(f"'{group}' has one level only, so it has no spread to estimate. Drop the term.")
-        return codes, np.array_equal(np.diff(codes) != 0, np.diff(self.subjects) != 0) and codes.max() == self.subjects[
-            -1
-        ]
+        if not _owners(codes, self.originals)[1]:
+            return codes, False
+        codes = _numbered([pl.Series(self.subjects), pl.Series(codes)])  # each copy of a subject has its own
+        return codes, np.array_equal(codes, self.subjects)
+
+
+def _numbered(columns: Sequence[pl.Series]) -> Codes:
+    """Each row's combination of values, from 0 in sorted order."""
+    labels = pl.DataFrame({str(k): column for k, column in enumerate(columns)})
+    return labels.select(pl.struct(pl.all()).rank("dense") - 1).to_numpy()[:, 0].astype(np.int64)
+
+
+def _owners(codes: Codes, subjects: Codes) -> tuple[Codes, bool]:
+    """A subject for each level of a group, and whether it is that level's only one."""
+    owner = np.zeros(codes.max() + 1, np.int64)
+    owner[codes] = subjects
+    return owner, bool((owner[codes] == subjects).all())
 
 
 def smooth_terms(parameter: str, name: str, columns: Array) -> list[Term]:

@@ -66,6 +66,11 @@ class Predictors:
         """Of the fixed terms alone."""
         return self.all_loadings[:, :, : len(self.terms)]
 
+    def level_shares(self, parameter: str) -> dict[str, float]:
+        """How much each of a parameter's fixed terms must rise to add 1 to its predictor on every row."""
+        shares = zip(self.terms, self.constant.sum(1).tolist(), strict=True)
+        return {term: round(share, 9) + 0.0 for (name, term), share in shares if name == parameter}
+
     def rows_at(self, parameter: str, variables: pl.DataFrame) -> Tensor:
         """[row, term]: what gives the population's predictor at new values, with smooths and no other effects."""
         terms, values = self.terms + self.shared_terms, variables.to_dict()
@@ -89,11 +94,14 @@ class Predictors:
 
 
 def build_predictors(
-    free: Mapping[str, Free], column: Callable[[str], pl.Series], starts: Codes, subject: str
+    free: Mapping[str, Free], column: Callable[[str], pl.Series], starts: Codes, subject: str, originals: Codes
 ) -> Predictors:
-    """Subject s has the rows from starts[s] to starts[s + 1]. `subject` is the name of that column."""
+    """Subject s has the rows from starts[s] to starts[s + 1]. `subject` is the name of that column.
+
+    `originals` gives each row its real subject, of whom a recovery study may make several copies.
+    """
     counts, firsts = np.diff(starts), starts[:-1]
-    groups = Groups(column, subject, np.repeat(np.arange(len(counts)), counts))
+    groups = Groups(column, subject, np.repeat(np.arange(len(counts)), counts), originals)
     designs, curves, bases, constants = {}, {}, [], []
     for name, form in free.items():
         with under("parameters", name):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
@@ -130,9 +132,10 @@ def _run(
     if out := options.get("out"):
         config = config.model_copy(update={"output": Path(out)})
 
-    from rlpipe.pipeline.recovery import Work, parse_shard, read_baseline
-    from rlpipe.pipeline.runner import choose_backend, run_config
-    from rlpipe.reporting.terminal import Terminal
+    with _without_garbage_collection():
+        from rlpipe.pipeline.recovery import Work, parse_shard, read_baseline
+        from rlpipe.pipeline.runner import choose_backend, run_config
+        from rlpipe.reporting.terminal import Terminal
 
     backend = choose_backend(options.get("engine", "fused"), options.get("device", "auto"), options.get("threads"))
     terminal = Terminal(quiet=options.get("quiet", True))
@@ -142,3 +145,15 @@ def _run(
         return run_config(config, stages, backend, terminal, options.get("save", True), work)
     except InputError as error:
         raise config.locate(error) from None
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Importing PyTorch makes a million objects and next to no garbage. Searching them takes a third of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

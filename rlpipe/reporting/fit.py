@@ -15,7 +15,6 @@ INTEGRATION = {
     "none": "none needed, as there are no subject effects",
 }
 MAX_SUBJECT_ROWS = 2000
-PERFECT = 0.9995  # a correlation that is shown as 1.000
 
 
 def verdict(view: View) -> Verdict:
@@ -122,9 +121,7 @@ def _is_collapsed(row: Row) -> bool:
 def _estimate_rows(row: Row) -> Iterator[tuple[str, ...]]:
     # A spread of 1e-9 is zero to anyone who knows its standard error.
     estimate = number(row["estimate"], row["se"] and max(abs(row["estimate"]), row["se"]))
-    # At the end of its range a correlation cannot move, so its standard error is zero however little is known.
-    se = None if row["kind"] == "cor" and abs(row["estimate"] or 0) > PERFECT else row["se"]
-    yield quantity(row) + " *" * _is_collapsed(row), estimate, number(se), interval(row["lower"], row["upper"])
+    yield quantity(row) + " *" * _is_collapsed(row), estimate, number(row["se"]), interval(row["lower"], row["upper"])
     if row["natural"] is not None:
         ends = interval(row["natural_lower"], row["natural_upper"])
         yield "  on the natural scale", number(row["natural"]), "", ends
