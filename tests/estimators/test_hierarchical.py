@@ -131,8 +131,16 @@ def test_a_data_set_fits_the_same_alone_as_in_a_batch():
     together = fit_hierarchical(model, model.likelihood(simulated), Fit())
     for k in (0, 5):
         alone = fit_hierarchical(model, model.likelihood({role: x[k : k + 1] for role, x in simulated.items()}), Fit())
-        torch.testing.assert_close(alone.population[0], together.population[k], rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(alone.population[0], together.population[k], rtol=1e-4, atol=1e-4, equal_nan=True)
         assert alone.fits["nodes"][0] == together.fits["nodes"][k]
+
+
+def test_a_perfect_correlation_has_no_standard_error():
+    frames = (simulated_learners(20, 20, seed) for seed in range(8))
+    found = pl.concat(fit(frame, CORRELATED).estimates.filter(kind="cor") for frame in frames)
+    perfect = found["estimate"].abs() > 0.9995
+    assert perfect.any()
+    assert found["se"].is_null().to_list() == perfect.to_list()
 
 
 def test_the_eager_engine_gives_the_same_fit():

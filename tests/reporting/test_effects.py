@@ -5,7 +5,6 @@ import pytest
 
 import rlpipe
 from rlpipe.reporting import fit
-from rlpipe.reporting.blocks import Grid
 from rlpipe.reporting.methods import paragraph
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.reporting.view import View
@@ -49,13 +48,6 @@ def test_a_smooth_alone_is_not_called_a_subject_effect(edited):
     assert "no random subject effects" in paragraph(View(results, "m"))
     (remark,) = fit.spread_remarks(View(edited(results, estimates={"lower": 0.0}), "m"))
     assert "departs from a straight line" in remark.text
-
-
-@pytest.mark.parametrize(("correlation", "se"), [(1.0, "n/a"), (-1.0, "n/a"), (0.9, "0.100")])
-def test_a_perfect_correlation_has_no_standard_error(smooth, edited, correlation, se):
-    view = View(edited(smooth, estimates={"estimate": correlation, "se": 0.1}), "m")
-    rows = next(block for block in fit.summary(view) if isinstance(block, Grid)).rows
-    assert (rows[-1][0], rows[-1][2], rows[0][2]) == ("cor(alpha, tau)", se, "0.100")
 
 
 def test_a_failed_sampler_gets_only_its_own_advice(smooth, edited):
