@@ -1,13 +1,15 @@
 """Load a user's code from `file.py:name`, and blame its lines for what goes wrong in it."""
 
+import ast
+import builtins
 import hashlib
 import re
 import sys
 import traceback
 import warnings
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from threading import RLock
 from types import FrameType, ModuleType
@@ -18,13 +20,14 @@ import torch
 from rlpipe.errors import InputError, suggest
 
 REFERENCE = re.compile(r"(.+\.py):(\w+)")
+RESERVED = ("numpy", "rlpipe", "torch")
 _DEFAULTS = RLock()  # PyTorch's are shared by all threads
 
 
 def load(reference: str, folder: Path) -> Any:
     """The object that `file.py:name` names. The same text at the same path is run only once."""
     path, name = _split(reference, folder)
-    members = vars(_module(path, _read(path)))
+    members = vars(_module(path))
     if name not in members:
         module = members["__name__"]
         own = (key for key, x in members.items() if getattr(getattr(x, "step", x), "__module__", None) == module)
@@ -33,9 +36,9 @@ def load(reference: str, folder: Path) -> Any:
 
 
 def digest(reference: str, folder: Path) -> str:
-    """The reference with a hash of the file's content in place of its path."""
+    """The reference with a hash of the file's code in place of its path."""
     path, name = _split(reference, folder)
-    return f"{hashlib.sha256(_read(path)).hexdigest()}:{name}"
+    return f"{_hash(path)}:{name}"
 
 
 def place(frames: Iterable[tuple[FrameType, int]], files: Collection[str]) -> str | None:
@@ -81,18 +84,52 @@ def _read(path: Path) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}. The path is relative to the config.") from None
 
 
-@lru_cache(maxsize=256)
-def _module(path: Path, source: bytes) -> ModuleType:
-    """Run from its text, since importing would leave bytecode behind and confuse files of one name."""
-    module = ModuleType(f"_rlpipe_own_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses and pydantic look their module up
+def _beside(path: Path, module: str) -> Path | None:
+    """The file that an import means, if it lies in the same folder. Python's modules and RESERVED come first."""
+    file = path.with_name(f"{module}.py")
+    is_own = module not in sys.stdlib_module_names and module not in RESERVED and file != path and file.is_file()
+    return file if is_own else None
+
+
+def _hash(path: Path) -> str:
+    """Of the file, and of those beside it that it imports, however indirectly."""
+    files, digest = [path], hashlib.sha256()
+    for file in files:
+        digest.update(source := _read(file))
+        with suppress(SyntaxError, ValueError):  # running it says where
+            for node in ast.walk(ast.parse(source)):
+                names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+                names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+                files += {found: 0 for name in names if (found := _beside(file, name)) and found not in files}
+    return digest.hexdigest()
+
+
+def _import(path: Path, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
+    file = _beside(path, name)
+    return _module(file) if file else builtins.__import__(name, *arguments, **keywords)
+
+
+def _module(path: Path) -> ModuleType:
+    """Run from its text, since importing would leave bytecode behind, confuse files of one name, and miss edits."""
+    name = f"_rlpipe_own_{hashlib.sha256(bytes(path) + _hash(path).encode()).hexdigest()[:16]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    module = sys.modules[name] = ModuleType(name)  # dataclasses and pydantic look their module up
+    vars(module).update(__file__=str(path), __builtins__=vars(builtins) | {"__import__": partial(_import, path)})
+    try:
+        _run(path, module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _run(path: Path, module: ModuleType) -> None:
     try:
         with model_defaults():
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+            exec(compile(_read(path), path, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:
         where = f"{error.filename or path}:{error.lineno or 1}"
         raise InputError(f"{where}: {error.msg}. Correct the Python there.") from None
     except (Exception, SystemExit) as error:
         raise blame(error, [str(path)], str(path)) from None
-    return module
