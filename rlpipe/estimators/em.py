@@ -11,7 +11,7 @@ from rlpipe.errors import InputError
 from rlpipe.estimators.cells import check_intervals, check_subject_effects_only
 from rlpipe.estimators.diagnose import FLAT_SE
 from rlpipe.estimators.hierarchical import chart_of
-from rlpipe.estimators.intervals import Z
+from rlpipe.estimators.intervals import Z, reach_in_errors, t_quantiles
 from rlpipe.estimators.multistart import LANES, in_lanes, search_globally
 from rlpipe.estimators.optimise import maximise, probe, safe_inverse
 from rlpipe.estimators.result import Estimates, quantities
@@ -114,12 +114,11 @@ def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Es
         population.search(settings.starts or LANES)
         converged = population.settle()
 
-    table, curved = _intervals(population)
-    q, factor = len(population.identity), population.factor[:, None]
-    averages = model.predictors.averages[:, :, :q]
-    centre = averages @ population.modes[..., None]
-    se = ((averages @ factor @ population.posterior @ factor.mT) * averages).sum(3, keepdim=True).sqrt()
-    subjects = model.to_natural(centre + centre.new_tensor([0, -Z, Z]) * se)
+    # `wald` is the plain form, in which every quantile is normal.
+    degrees = population.fixed.new_tensor(model.predictors.degrees)
+    reach = torch.full_like(degrees[:, 0], Z) if settings.intervals == "wald" else reach_in_errors(degrees)
+    table, of_fixed, curved = _intervals(population, reach)
+    subjects = model.to_natural(_subject_intervals(model, population, of_fixed))
     table[~(converged & curved), :, 1:], subjects[~(converged & curved), :, :, 1:] = math.nan, math.nan
     status = [
         "not_converged" if not done else "converged" if sound else "flat"
@@ -135,8 +134,21 @@ def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Es
     )
 
 
-def _intervals(population: Population) -> tuple[Tensor, Tensor]:
-    """Wald intervals from the information that the subjects would carry if their likelihoods were normal."""
+def _subject_intervals(model: Model, population: Population, of_fixed: Tensor) -> Tensor:
+    """On the link scale. A mode moves with the population's means, whose covariance is `of_fixed`."""
+    averages, factor = model.predictors.averages[:, :, : len(population.identity)], population.factor[:, None]
+    reach = averages @ factor @ population.posterior
+    moves = reach @ torch.linalg.solve_triangular(factor, population.loadings, upper=False)
+    variance = (reach * (averages @ factor)).sum(3) + (moves @ of_fixed[:, None] * moves).sum(3)
+    sides = t_quantiles(factor.new_tensor([len(averages) - 1])) * factor.new_tensor([0, -1, 1])
+    return averages @ population.modes[..., None] + sides * variance.sqrt()[..., None]
+
+
+def _intervals(population: Population, reach: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Wald intervals from the information that the subjects would carry if their likelihoods were normal.
+
+    Also the fixed terms' covariance, and whether it can be trusted.
+    """
     factor, loadings, identity = population.factor, population.loadings, population.identity
     whiten = torch.linalg.solve_triangular(factor, identity, upper=False)[:, None]
     weights = whiten.mT @ (identity - population.posterior) @ whiten  # each subject's marginal precision
@@ -157,13 +169,14 @@ def _intervals(population: Population) -> tuple[Tensor, Tensor]:
     of_fixed = basis.T @ (loadings.mT @ weights @ loadings).sum(1) @ basis
     curved = (torch.linalg.eigvalsh(of_fixed.nan_to_num(0, 0, 0)) > FLAT_SE**-2).all(1)
 
-    fixed_se = (basis @ safe_inverse(of_fixed, 1e-12) @ basis.T).diagonal(0, 1, 2).sqrt()
+    uncertainty = basis @ safe_inverse(of_fixed, 1e-12) @ basis.T
+    fixed_se = uncertainty.diagonal(0, 1, 2).sqrt()
     log_se, z_se = safe_inverse(of_spreads, 1e-12).diagonal(0, 1, 2).sqrt().split([len(identity), len(first)], 1)
     sides = sd.new_tensor([-Z, Z])
     ends = [
-        population.fixed[..., None] + sides * fixed_se[..., None],
+        population.fixed[..., None] + sides.sign() * (reach * fixed_se)[..., None],
         (sd.log()[..., None] + sides * log_se[..., None]).exp(),
         (cor.atanh()[..., None] + sides * z_se[..., None]).tanh(),
     ]
     values = torch.cat([population.fixed, sd, cor], 1), torch.cat([fixed_se, sd * log_se, (1 - cor**2) * z_se], 1)
-    return torch.cat([torch.stack(values, 2), torch.cat(ends, 1)], 2), curved
+    return torch.cat([torch.stack(values, 2), torch.cat(ends, 1)], 2), uncertainty, curved

@@ -52,3 +52,17 @@ def test_a_data_set_does_not_depend_on_the_batch(learners):
     second = {role: values[1:2] for role, values in simulated.items()}
     batch, alone = (estimate(model, model.likelihood(data), Fit(method="em"), 1) for data in (simulated, second))
     torch.testing.assert_close(batch.population[1], alone.population[0])
+
+
+def test_intervals_allow_for_the_few_subjects_that_the_population_is_known_from(learners):
+    few = learners.filter(pl.col("id") <= 6)
+    results, model = fit(few, {"tau": 4}, fit=EM), build(few, {"tau": 4})
+    mean, spread = results.estimates.rows(named=True)
+    assert mean["upper"] - mean["estimate"] == pytest.approx(stats.t(5).ppf(0.975) * (6 / 5) ** 0.5 * mean["se"])
+
+    modes = results.coefficients["estimate"].to_numpy().reshape(-1, 1, 1)
+    gradients = evaluate(model, torch.tensor(modes + np.array([0, 1e-5])))[1].numpy()[:, 0]
+    own = 1 / ((gradients[:, 0] - gradients[:, 1]) / 1e-5 + spread["estimate"] ** -2)
+    variance = own + (own / spread["estimate"] ** 2 * mean["se"]) ** 2
+    upper = modes.ravel() + stats.t(5).ppf(0.975) * np.sqrt(variance)
+    np.testing.assert_allclose(results.subjects["upper"], 1 / (1 + np.exp(-upper)), rtol=1e-4)
