@@ -9,6 +9,7 @@ import polars as pl
 
 from rlpipe.config import Columns, Data
 from rlpipe.data import sql
+from rlpipe.data.behaviour import find_behaviour
 from rlpipe.data.messages import Problems, places
 from rlpipe.data.needs import Cues, Needs
 from rlpipe.data.objects import code_objects
@@ -51,17 +52,8 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
     if needs.cues and "block" in roles:
         coded = coded.with_columns(_block=frame[roles["block"].name].rle_id())
     columns = {name: role.names if len(role.names) > 1 else role.name for name, role in roles.items()}
-    behaviour = _behaviour(frame, data, roles, needs)
-    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule, behaviour, no_likelihood, counts)
-
-
-def _behaviour(frame: pl.DataFrame, data: Data, roles: dict[str, Role], needs: Needs) -> frozenset[str]:
-    played = (roles[name].names for name in (*needs.responses, *needs.measures, *needs.outcomes))
-    found = {names[0].casefold() for names in played if len(names) == 1}
-    for name, expression in data.derive.items():
-        if not found.isdisjoint(map(str.casefold, sql.mentioned(expression))):
-            found.add(name.casefold())
-    return frozenset(name for name in frame.columns if name.casefold() in found)
+    behaviour, raw = find_behaviour(frame.columns, data, roles, needs)
+    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule, behaviour, no_likelihood, counts, raw)
 
 
 def _code(

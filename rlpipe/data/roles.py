@@ -1,6 +1,6 @@
 """Decide which columns play which role for one model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -20,6 +20,8 @@ class Role:
     names: list[str]
     key: Key
     """The config entry that chose the columns."""
+    parts: tuple[str, ...] = ()
+    """The gains and losses that make up a net reward."""
 
     @property
     def name(self) -> str:
@@ -87,7 +89,7 @@ def _net(frame: pl.DataFrame, gain: Role, loss: Role) -> tuple[pl.DataFrame, Rol
         f"{won} - |{lost}|": as_numbers(frame[won]) - as_numbers(frame[lost]).abs()
         for won, lost in zip(gains, losses, strict=True)
     }
-    return frame.with_columns(**nets), Role(list(nets), gain.key)
+    return frame.with_columns(**nets), Role(list(nets), gain.key, (*gains, *losses))
 
 
 def _listed(names: str | list[str] | None) -> list[str]:
@@ -109,4 +111,4 @@ def _found(name: str, role: Role, columns: list[str], layout_fold: Fold) -> Role
         ]
     if len(set(found)) < len(found):
         raise InputError(f"{some(role.names)} name the same column twice. Give each option its own.", role.key)
-    return Role(found, role.key)
+    return replace(role, names=found)

@@ -19,7 +19,8 @@ class Trials:
     """The source columns. Every row is here, missed and skipped ones too, in learning order."""
     coded: pl.DataFrame
     """The same rows: subject, session, trial, unit, sequence, missed, scored, each response from 0, each
-    measure, each outcome received and, as `reward_0`, `reward_1`..., what each option would pay."""
+    measure, each outcome received and, as `reward_0`, `reward_1`..., what each option would pay. Copies of
+    subjects also have the `original` unit."""
     columns: dict[str, str | list[str]]
     """The columns of `table` that play each role in force."""
     labels: dict[str, list[Any]]
@@ -32,6 +33,8 @@ class Trials:
     """Why the responses do not tell what was learned from, if they do not."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """Of the cues, slots and so on, for a family that learns about the elements of what is shown."""
+    raw_behaviour: frozenset[str] = frozenset()
+    """The part of `behaviour` that a response or a received payoff was computed from."""
 
     @property
     def chance(self) -> pl.Series:

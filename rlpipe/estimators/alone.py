@@ -8,7 +8,7 @@ from scipy.special import bdtr
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators.cells import Cells, check_intervals, subject_designs
+from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, subject_designs
 from rlpipe.estimators.diagnose import FLAT_SE
 from rlpipe.estimators.intervals import Z
 from rlpipe.estimators.limits import profile_ends
@@ -70,7 +70,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
 
     terms = _with_errors(to_terms, x, covariance)
     terms[flagged, :, 1] = math.nan
-    terms = terms.unflatten(0, shape)
+    terms = blank_unknowable(designs, terms.unflatten(0, shape))
     cells = [
         cell_table(model, design, with_intervals(weights.expand(len(x), -1, -1))[0])
         for design, weights in zip(designs, _cell_weights(designs), strict=True)
@@ -112,12 +112,14 @@ def summarise_subjects(terms: Tensor, *, shrunk: bool) -> Tensor:
     if n_subjects == 1:
         fixed[:] = torch.cat([terms[:, 0], _wald(terms[:, 0])[..., 1:]], 2)
     elif n_terms:
-        ranked = terms[..., 0].sort(1).values
-        fixed[..., 0] = ranked.quantile(0.5, 1)
-        spread[..., 0] = MAD_TO_SD * (ranked - fixed[:, None, :, 0]).abs().quantile(0.5, 1)
+        ranked, counts = terms[..., 0].sort(1).values, terms[..., 0].isnan().logical_not().sum(1)
+        fixed[..., 0] = ranked.nanquantile(0.5, 1)
+        spread[..., 0] = MAD_TO_SD * (ranked - fixed[:, None, :, 0]).abs().nanquantile(0.5, 1)
+        spread[counts < 2] = math.nan
         # A prior pulls every subject the same way, and no interval over their estimates could allow for that.
-        if not shrunk and (rank := int((bdtr(range(n_subjects), n_subjects, 0.5) <= 0.025).sum())):
-            fixed[..., 2], fixed[..., 3] = ranked[:, rank - 1], ranked[:, -rank]
+        for count in () if shrunk else counts.unique().tolist():
+            if rank := int((bdtr(range(count), count, 0.5) <= 0.025).sum()):
+                fixed[counts == count, 2:] = ranked[:, [rank - 1, count - rank]].mT[counts == count]
     return population
 
 
@@ -162,5 +164,6 @@ def parameter_names(designs: list[Cells], flags: list[Tensor]) -> pl.Series | No
 
 def cell_table(model: Model, design: Cells, values: Tensor) -> pl.DataFrame:
     labels = pl.DataFrame({"subject": model.subjects}), pl.DataFrame({"parameter": design.name, "cell": design.labels})
+    values = values.masked_fill(design.unknowable(design.rows)[..., None], math.nan)
     table = long_table(design.link.to_natural(values), ["estimate", "lower", "upper"], *labels)
     return table.with_columns(at_bound=design.at_bound(values[..., 0]).flatten().numpy())

@@ -20,7 +20,7 @@ from rlpipe.config import Fit
 from rlpipe.draws import uniform
 from rlpipe.errors import InputError
 from rlpipe.estimators.alone import cell_table, parameter_names, statuses, summarise_subjects
-from rlpipe.estimators.cells import Cells, check_intervals, subject_designs
+from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, subject_designs
 from rlpipe.estimators.history import Histories, Onlooker
 from rlpipe.estimators.interpret import percentile_ends
 from rlpipe.estimators.result import Estimates, Quantity, long_table
@@ -175,14 +175,15 @@ def _estimates(
             if design.labels and len(design.labels) > 1
         ]
         tables |= {"cells": pl.concat(cells)} if cells else {}
+    known = blank_unknowable(designs, terms)
     return Estimates(
         _fit_rows(good.all(1)),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
-        summarise_subjects(terms, shrunk=True),
+        summarise_subjects(known, shrunk=True),
         model.to_natural(values),
         terms[..., 0] @ loadings.T,
         subject_fits=subject_fits,
-        subject_terms=terms,
+        subject_terms=known,
         tables=tables,
     )
 

@@ -39,17 +39,23 @@ class Cells:
     centre: float
     size: float
     """That of a typical value."""
+    unmet: Tensor
+    """[subject or 1, coordinate, coordinate]: projects on the directions that change none of a subject's trials."""
 
     @classmethod
     def of(cls, model: Model, name: str) -> "Cells":
         design, link = model.predictors.designs[name], model.spec.free[name].link
         rows = anchors = np.ones((1, 1))
-        firsts = np.zeros(1, int)
+        firsts, unmet = np.zeros(1, int), np.zeros((1, 1, 1))
         if design.variables:
             from scipy.linalg import qr  # slow to import
 
-            rows, firsts = np.unique(np.stack(list(design.columns.values()), 1), return_index=True, axis=0)
+            matrix = np.stack(list(design.columns.values()), 1)
+            rows, firsts = np.unique(matrix, return_index=True, axis=0)
             anchors = rows[np.sort(qr(np.linalg.qr(rows)[0].T, pivoting=True, mode="r")[1][: rows.shape[1]])]
+            met = np.stack([x.T @ x for x in np.split(matrix @ np.linalg.inv(anchors), model.subject_starts[1:-1])])
+            sizes, directions = np.linalg.eigh(met)
+            unmet = directions * (sizes < 1e-12 * sizes[:, -1:] + 1e-300)[:, None] @ directions.mT
         labels = None
         if design.factors >= design.variables.keys():
             labels = [
@@ -59,9 +65,13 @@ class Cells:
         to_terms = unit * torch.from_numpy(np.linalg.inv(anchors))
         centre = model.starts.get(name, model.typical_predictor(name))
         size = abs(model.typical(name)) + unit * (link.kind == "identity")
-        return cls(
-            name, link, list(design.columns), torch.from_numpy(rows), labels, to_terms, unit, centre, size or 1.0
-        )
+        cells, blind = torch.from_numpy(rows), torch.from_numpy(unmet)
+        return cls(name, link, list(design.columns), cells, labels, to_terms, unit, centre, size or 1.0, blind)
+
+    def unknowable(self, rows: Tensor) -> Tensor:
+        """[subject or 1, row]: whether a combination of the terms needs a cell that the subject never met."""
+        weights = rows @ self.to_terms
+        return (weights @ self.unmet).norm(dim=2) > 1e-6 * weights.norm(dim=1)
 
     def guess(self, shares: Tensor) -> Tensor:
         """Heavy tails, as rates of 0.001 and of 0.999 are both common. A share of one half gives the centre."""
@@ -95,6 +105,12 @@ def subject_designs(model: Model, method: str) -> list[Cells]:
             message = f"{method} gives each subject the fixed terms only. Add {term} to them."
             raise InputError(message, ("parameters", name))
     return [Cells.of(model, name) for name in model.spec.free]
+
+
+def blank_unknowable(designs: list[Cells], terms: Tensor) -> Tensor:
+    """`Estimates.subject_terms`, without those that are merely where a search began or a prior lay."""
+    masks = [d.unknowable(torch.eye(len(d.terms), dtype=terms.dtype)).expand(terms.shape[1], -1) for d in designs]
+    return terms.masked_fill(torch.cat(masks, 1)[..., None], math.nan) if masks else terms
 
 
 def check_subject_effects_only(model: Model, method: str) -> None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlpipe.errors import InputError, suggest, under
+from rlpipe.errors import InputError, under
 from rlpipe.estimators.cells import Cells
-from rlpipe.formula import INTERCEPT
+from rlpipe.estimators.population_priors import term_priors
 from rlpipe.model import Model
 from rlpipe.model.distributions import Distribution
 
@@ -61,15 +61,6 @@ def _on_cells(design: Cells, prior: Distribution, to_terms: Tensor) -> Penalty:
 
 
 def _on_terms(design: Cells, priors: Mapping[str, Distribution], to_terms: Tensor) -> Iterator[Penalty]:
-    for prior, weights in zip(term_priors(design, priors), to_terms, strict=True):
+    for prior, weights in zip(term_priors(design.terms, priors), to_terms, strict=True):
         if prior:
             yield Penalty(weights[None], prior.log_density, float(weights.norm()))
-
-
-def term_priors(design: Cells, priors: Mapping[str, Distribution]) -> list[Distribution | None]:
-    """Each term's prior on the link scale, if it has one."""
-    valid = [*design.terms, "effects", "sd"]
-    for name in priors:
-        if name not in valid:
-            raise InputError(f"the formula has no term '{name}'. {suggest(name, valid)}", (name,))
-    return [priors.get(term, None if term == INTERCEPT else priors.get("effects")) for term in design.terms]

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rlpipe.errors import InputError, under
 from rlpipe.estimators.cells import Cells
-from rlpipe.estimators.penalty import term_priors
+from rlpipe.estimators.population_priors import term_priors
 from rlpipe.model import Model
 from rlpipe.model.distributions import Distribution
 
@@ -45,7 +45,7 @@ class SubjectPrior:
                     entries += _on_cells(design, prior)
                     blocks.append(design.rows.inverse())
                 else:
-                    entries += _on_terms(model, design, term_priors(design, prior or {}))
+                    entries += _on_terms(model, design, term_priors(design.terms, prior or {}))
                     blocks.append(torch.eye(len(design.terms), dtype=torch.float64))
         table = pl.DataFrame([row for row, _ in entries], COLUMNS, orient="row")
         return cls(table, [values for _, values in entries], torch.block_diag(*blocks))
@@ -73,10 +73,9 @@ def _on_cells(design: Cells, prior: Distribution) -> list[Entry]:
 
 
 def _on_terms(model: Model, design: Cells, priors: list[Distribution | None]) -> Iterator[Entry]:
-    name, predictors = design.name, model.predictors
+    name, shares = design.name, model.predictors.level_shares(design.name)
     for term, column, given in zip(design.terms, design.rows.T, priors, strict=True):
-        share = round(float(predictors.constant[predictors.terms.index((name, term))].sum()), 9)
-        width = (LEVEL_WIDTH if share else EFFECT_WIDTH) * model.typical_sd(name) / float(column.abs().max())
-        centre = share * model.typical_predictor(name)
+        width = (LEVEL_WIDTH if shares[term] else EFFECT_WIDTH) * model.typical_sd(name) / float(column.abs().max())
+        centre = shares[term] * model.typical_predictor(name)
         prior = given or Distribution("normal", (float(f"{centre:.3g}") + 0, float(f"{width:.3g}")))
         yield (name, term, str(prior), "link", not given), prior.quantile(torch.special.ndtr(SCORES))

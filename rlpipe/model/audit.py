@@ -53,6 +53,8 @@ def audit(model: Model, code: OwnCode) -> None:
     for point in points:
         _check_finite(model, code, point)
     _check_gradient(model, code, points[1:])
+    if model.spec.family.sees_unscored:
+        _check_unscored_terms(model, points[1])
 
 
 def _start(model: Model) -> Tensor:
@@ -180,4 +182,23 @@ def _check_gradient(model: Model, code: OwnCode, points: list[Tensor]) -> None:
             raise InputError(
                 f"{code.definition}: small changes in '{name}' do not change the likelihood, so it cannot be "
                 "estimated. Use it in the model, replace a hard threshold with a sigmoid, or fix it at a number."
+            )
+
+
+def _check_unscored_terms(model: Model, point: Tensor) -> None:
+    """A level that only unscored trials have is a term like any other, but its parameter may do nothing on those."""
+    predictors, scored = model.predictors, model.trials.coded["scored"].to_numpy()[model.rows]
+    gradient = model.likelihood()(torch.arange(len(point)), point[:, :, None])[1]
+    by_term = (gradient * predictors.loadings).sum(1).numpy()
+    for name, design in predictors.designs.items():
+        own = [k for k, term in enumerate(predictors.terms) if term[0] == name]
+        basis = predictors.basis[own][:, own].numpy()
+        whitened, slopes = np.stack(list(design.columns.values()), 1)[scored] @ basis, by_term[:, own] @ basis
+        sizes, directions = np.linalg.eigh(whitened.T @ whitened)
+        along = np.abs(slopes @ directions[:, sizes < 1e-10 * sizes[-1]])
+        if (along.max(0) < 1e-9 * np.abs(slopes).max()).any():
+            raise InputError(
+                f"a level or value of {' or '.join(design.variables)} occurs only on missed or skipped trials, where "
+                f"{name} changes nothing, so it cannot be estimated. Give those trials another in `data.derive`.",
+                ("parameters", name),
             )

@@ -35,6 +35,7 @@ class Model:
         self.n_obs = int(scored.sum())
         seen = (np.bincount(unit, scored) > 0)[unit] if spec.family.sees_unscored else scored
         self._seen = pl.Series(seen)
+        self._read: set[str] = set()
         self.rows = np.flatnonzero(seen)
         """The rows of the trials that the family runs on, in the order in which it does."""
 
@@ -47,12 +48,15 @@ class Model:
             self.rows, self.sequences = self.rows[order], split[order]
         else:
             self.sequences = sequence[self.rows]
-        self._sequence_starts, subject_starts = _run_starts(self.sequences), _run_starts(unit[self.rows])
-        self._unit_starts = np.searchsorted(self._sequence_starts, subject_starts)
-        self.subjects: list[str] = trials.coded["subject"].gather(self.rows[subject_starts[:-1]]).to_list()
+        self._sequence_starts, self.subject_starts = _run_starts(self.sequences), _run_starts(unit[self.rows])
+        self._unit_starts = np.searchsorted(self._sequence_starts, self.subject_starts)
+        self.subjects: list[str] = trials.coded["subject"].gather(self.rows[self.subject_starts[:-1]]).to_list()
 
         subject_column = str(trials.columns["subject"])
-        self.predictors = build_predictors(spec.free, self._column, subject_starts, subject_column)
+        originals = trials.coded.get_column("original", default=trials.coded["unit"]).to_numpy()[self.rows]
+        self.predictors = build_predictors(spec.free, self._column, self.subject_starts, subject_column, originals)
+        self._in_design = sorted(self._read)
+        """The columns behind the contexts and the formulas, with their groups, slopes and smooths."""
         self._structure = Structure(
             spec.family,
             spec.options,
@@ -163,8 +167,7 @@ class Model:
     @cached_property
     def why_no_simulation(self) -> str | None:
         tables = self.learner("simulate").tables.values()
-        in_formulas = (name for design in self.predictors.designs.values() for name in design.variables)
-        for name in (*self._data_columns, *in_formulas, *(str(self.trials.columns.get(by, by)) for by in tables)):
+        for name in (*self._data_columns, *self._in_design, *(str(self.trials.columns.get(by, by)) for by in tables)):
             if not self.trials.behaviour.isdisjoint(matching(name, self.trials.table.columns)):
                 return (
                     f"it reads column '{name}', which holds what the real subject did or received. In a model of your "
@@ -255,6 +258,7 @@ class Model:
         return self.trials.coded[name].cast(pl.Float64).to_numpy()[self.rows]
 
     def _column(self, name: str, numeric: bool = False) -> pl.Series:
+        self._read.add(name)
         return self.trials.column(name, numeric=numeric, rows=self._seen).gather(self.rows)
 
     def _table_rows(self, by: str) -> NDArray[np.int64]:

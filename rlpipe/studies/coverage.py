@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from rlpipe.estimators.intervals import Z
@@ -117,7 +118,8 @@ def tradeoff_table(rows: pl.LazyFrame, n_rep: int) -> pl.DataFrame:
     for (model, kind), own in errors.group_by("model", "kind", maintain_order=True):
         wide = own.pivot("name", index=["rep", "subject"], values="error").drop("rep", "subject").drop_nulls()
         if wide.height >= 3 and wide.width >= 2:
-            matrix, names = wide.select(pl.all().rank()).corr().fill_nan(None), wide.columns
+            with np.errstate(invalid="ignore"):  # errors that never vary have no correlation
+                matrix, names = wide.select(pl.all().rank()).corr().fill_nan(None), wide.columns
             pairs = ((i, j) for j in range(wide.width) for i in range(j))
             found += [(model, kind, names[i], names[j], matrix[i, j], wide.height) for i, j in sorted(pairs)]
     schema = dict.fromkeys(("model", "kind", "first", "second"), pl.String) | {"correlation": pl.Float64, "n": pl.Int64}

@@ -19,7 +19,16 @@ from rlpipe.families.checks import usual_size
 from rlpipe.model import Coded
 from rlpipe.model.distributions import parse_distribution
 from rlpipe.studies.factors import Numbers, added_columns
-from rlpipe.studies.rows import SOURCE_COLUMNS, check_size, count_subjects, counted_rows, own_rows, with_subjects
+from rlpipe.studies.rows import (
+    SOURCE_COLUMNS,
+    check_size,
+    count_subjects,
+    counted_rows,
+    own_rows,
+    representatives,
+    subject_traits,
+    with_subjects,
+)
 from rlpipe.tasks import TASKS, Grid, Task
 from rlpipe.tasks.base import Array
 
@@ -99,7 +108,7 @@ def task_table(
     observed: Trials | None = None,
     folder: Path = Path(),
 ) -> tuple[Table, Data]:
-    """The task's trials with placeholder responses. Subjects take their covariates from `observed`, in turn."""
+    """The task's trials with placeholder responses. Subjects take their covariates from `observed`."""
     n_subjects, usual = n_subjects or config.n_subjects, count_subjects(observed) if observed else task.n_subjects
     if config.trials:
         rows = own_rows(config.trials, folder, n_subjects, usual)
@@ -161,8 +170,9 @@ def _with_blocks(
 
 
 def _with_traits(frame: pl.DataFrame, observed: Trials, subject: NDArray[np.int64]) -> pl.DataFrame:
-    traits = _constant_within_subjects(observed)
-    frame = frame.with_columns(c.gather(subject % traits.height) for c in traits if not matching(c.name, frame.columns))
+    traits = subject_traits(observed)
+    copied = traits[representatives(traits, int(subject[-1]) + 1)[subject]]
+    frame = frame.with_columns(column for column in copied if not matching(column.name, frame.columns))
     # The fit named its terms after the data's reference levels, which are alphabetical.
     as_text = [name for name, kind in observed.table.schema.items() if kind == pl.String and name in frame]
     return frame.with_columns(pl.col(as_text).cast(pl.String))
@@ -176,6 +186,8 @@ def draw_schedule(task: Task, trials: Trials, replicates: Sequence[int], seed: i
 
 def option_worth(task: Task, trials: Trials) -> np.ndarray | None:
     """[option, row]: higher for an option that is expected to pay more, if the task tells."""
+    if "_row" in trials.table and not trials.no_schedule:  # real data, whose own payoffs need not follow the task
+        return None
     worth = task.worth(_grid_on(task, trials, [0], 0))
     return np.stack(worth) if worth else None
 
@@ -226,7 +238,10 @@ def _position(*labels: np.ndarray) -> NDArray[np.int64]:
 
 
 def simulated_table(trials: Trials, simulated: Coded, index: int) -> pl.DataFrame:
-    """One simulated data set in the data's own columns and labels."""
+    """One simulated data set in the data's own columns and labels.
+
+    Columns that the responses or payoffs were computed from are left out: a refit would take the real ones from them.
+    """
     columns = []
     for role, names in trials.columns.items():
         for k, name in enumerate([names] if isinstance(names, str) else names):
@@ -235,15 +250,9 @@ def simulated_table(trials: Trials, simulated: Coded, index: int) -> pl.DataFram
                 if role in trials.labels:
                     values = pl.Series(name, trials.labels[role]).gather(values.cast(pl.Int64))
                 columns.append(values)
-    return trials.table.drop(SOURCE_COLUMNS, strict=False).with_columns(columns)
+    return trials.table.drop(*SOURCE_COLUMNS, *trials.raw_behaviour, strict=False).with_columns(columns)
 
 
 def _playing(role: str, columns: Mapping[str, str | list[str]]) -> list[str]:
     names = columns.get(role, role)
     return [names] if isinstance(names, str) else names
-
-
-def _constant_within_subjects(trials: Trials) -> pl.DataFrame:
-    by_subject = trials.table.filter(trials.coded["scored"]).group_by(trials.columns["subject"], maintain_order=True)
-    varies = by_subject.n_unique().drop(trials.columns["subject"]).max()
-    return by_subject.first().select(column.name for column in varies if column[0] == 1)

@@ -13,7 +13,7 @@ from rlpipe.estimators import Quantity, correlation_of
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Coded, Model
 from rlpipe.model.predictors import Array
-from rlpipe.studies.population import Population, level_shares
+from rlpipe.studies.population import Population
 
 
 def check_readable(generating: Model, fitted: Model, scheduled: Collection[str] | None) -> None:
@@ -22,6 +22,8 @@ def check_readable(generating: Model, fitted: Model, scheduled: Collection[str] 
     columns = [name for name in ("_file", "_row") if name in ours.table and name in theirs.table]
     if not (ours.coded["scored"].equals(theirs.coded["scored"]) and ours.table[columns].equals(theirs.table[columns])):
         raise InputError("they score different trials, or take them in different orders")
+    if ours.counts and not theirs.counts:
+        raise InputError("a cue learner can only read what another cue learner simulates")
     made = generating.learner("simulate").outputs
     for role in fitted.learner("simulate").outputs:
         if role in fitted.spec.family.outcomes and role not in _shared_outcomes(generating, fitted):
@@ -65,7 +67,7 @@ def true_quantities(population: Population, fitted: Model, robust: bool) -> dict
         if isinstance(source, float):
             if not form.link.lower < source < form.link.upper:
                 continue
-            fixed = {term: form.link(source) * share for term, share in level_shares(fitted, name).items()}
+            fixed = {term: form.link(source) * share for term, share in fitted.predictors.level_shares(name).items()}
         else:
             generating = population.model.spec.free[source]
             if generating.link != form.link or (source in resampled and not robust):
@@ -75,7 +77,7 @@ def true_quantities(population: Population, fitted: Model, robust: bool) -> dict
             truths_of_spreads = {term: population.values.get(Quantity(source, term, "sd"), 0.0) for term in spreads}
             if robust and (shape := population.shapes.get(source)):
                 (median, truths_of_spreads[INTERCEPT]), (mean, _) = shape.summary(True), shape.summary(False)
-                shares = level_shares(fitted, name)
+                shares = fitted.predictors.level_shares(name)
                 fixed = {term: value + (median - mean) * shares[term] for term, value in fixed.items()}
         truths |= {Quantity(name, term, "fixed"): value for term, value in fixed.items()}
         truths |= {Quantity(name, term, "sd"): value for term, value in truths_of_spreads.items()}
@@ -124,7 +126,7 @@ def _fixed_terms(population: Population, source: str, fitted: Model, name: str) 
     if np.allclose(matrix @ solution, predictor, rtol=1e-9, atol=1e-9):
         return dict(zip(ours, solution.round(10).tolist(), strict=True))
     entangled = {part for term in lacking for part in term.split(":")}
-    shares = level_shares(fitted, name)
+    shares = fitted.predictors.level_shares(name)
     return {term: effects[term] for term in ours if term in theirs and not shares[term] and term not in entangled}
 
 

@@ -21,6 +21,10 @@ from rlpipe.model.distributions import Distribution
 EDGE = 1e-12  # as a share of a bounded range: on the bound itself, the predictor would be infinite
 
 
+def robust_spread(values: Tensor) -> float:
+    return MAD_TO_SD * float((values - values.quantile(0.5)).abs().quantile(0.5))
+
+
 @dataclass(frozen=True)
 class Shape:
     """A distribution of subjects on the natural scale, cut off at the link's bounds and seen on the link scale."""
@@ -40,8 +44,7 @@ class Shape:
         values = self.predictors(torch.special.ndtri((torch.arange(20_000, dtype=torch.float64) + 0.5) / 20_000))
         if not robust:
             return float(values.mean()), float(values.std())
-        median = values.quantile(0.5)
-        return float(median), MAD_TO_SD * float((values - median).abs().quantile(0.5))
+        return float(values.quantile(0.5)), robust_spread(values)
 
 
 @dataclass(frozen=True)
@@ -95,16 +98,11 @@ class Population:
         """Where each level of a factor has its own intercept, the effects are their distances from their mean."""
         values = dict(self.values)
         for name in self.model.spec.free:
-            shares = {Quantity(name, term, "fixed"): share for term, share in level_shares(self.model, name).items()}
+            shares = {
+                Quantity(name, term, "fixed"): share for term, share in self.model.predictors.level_shares(name).items()
+            }
             levels = [quantity for quantity, share in shares.items() if share == 1]
             for quantity in shares:
                 centre = sum(self.values[level] for level in levels) / len(levels) if quantity in levels else 0.0
                 values[quantity] = centre + scale * (self.values[quantity] - centre)
         return replace(self, values=values)
-
-
-def level_shares(model: Model, name: str) -> dict[str, float]:
-    """How much each of a parameter's fixed terms must rise to add 1 to its predictor on every row."""
-    shares = model.predictors.constant[:, list(model.spec.free).index(name)].tolist()
-    terms = zip(model.predictors.terms, shares, strict=True)
-    return {term: round(share, 9) for (parameter, term), share in terms if parameter == name}

@@ -28,6 +28,9 @@ TRIALS_AT_ONCE = 1_000_000
 VALUES = ["truth", "estimate", "lower", "upper"]
 FIT = "fit"
 """The `kind` of the rows that describe a fit as a whole, and not one of its quantities."""
+RAN_OFF = "ran_off"
+"""The `status` of a value so far out that it alone would decide a mean or a correlation."""
+FAR = 20  # times the upper quartile of a replicate's true values
 ROWS = pl.Schema(
     {"model": pl.String, "rep": pl.Int64}
     | dict.fromkeys(("subject", "parameter", "term", "kind"), pl.String)
@@ -166,4 +169,17 @@ def _quantity_rows(
     subjects = long_table(values, VALUES, reps, *subject_labels(model)).with_columns(kind=pl.lit("subject"))
     if found.subject_fits is not None:
         subjects = subjects.with_columns(fits["status"].gather(np.arange(len(fits)).repeat(values.shape[2])))
+        far = pl.Series(_ran_off(model, values).flatten().numpy()) & (subjects["status"] == "converged")
+        subjects = subjects.with_columns(subjects["status"].set(far, RAN_OFF))
     return [long_table(population, VALUES, reps, quantity_labels(found.quantities)), subjects]
+
+
+def _ran_off(model: Model, values: Tensor) -> Tensor:
+    """[data set, subject, parameter]: an unbounded parameter's estimate, or a resampled truth, dwarfs the usual."""
+    sizes, free = values[..., :2].abs(), model.spec.free
+    typical = [
+        abs(model.typical(name)) + model.typical_sd(name) * (free[name].link.kind == "identity") for name in free
+    ]
+    usual = sizes[..., 0].quantile(0.75, 1, keepdim=True).maximum(values.new_tensor(typical))
+    unbounded = torch.tensor([math.isinf(form.link.upper) for form in free.values()], dtype=torch.bool)
+    return (sizes.amax(3) > FAR * usual) & unbounded

@@ -17,7 +17,7 @@ from rlpipe.formula import INTERCEPT, RandomTerm, parse_formula
 from rlpipe.model import Free, Model, Spec, Term
 from rlpipe.model.distributions import parse_distribution
 from rlpipe.model.spec import check_inside, check_parameter
-from rlpipe.studies.population import Population, Shape, level_shares
+from rlpipe.studies.population import Population, Shape, robust_spread
 
 Values = Mapping[Quantity, float]
 
@@ -52,7 +52,7 @@ def make_truth(model: Model, config: ModelConfig, fitted: Values, subjects: pl.D
             values |= _fixed(model, name, level, given, fitted) | _spreads(model, name, given, fitted)
 
     pool = {} if subjects is None else _pool(model, config, fitted, subjects)
-    values |= {spread: fitted[spread] for term in pool if (spread := Quantity(*term, "sd")) in fitted}
+    values |= {Quantity(*term, "sd"): robust_spread(deviations) for term, deviations in pool.items()}
     varying = [c for c in model.predictors.components if values[Quantity(*c, "sd")] > 0 and c not in pool]
     values |= {(pair := correlation_of(*effects)): fitted.get(pair, 0.0) for effects in combinations(varying, 2)}
     values |= dict(_correlations(model.spec, config, varying))
@@ -94,13 +94,21 @@ def _shape(text: str, link: Link) -> Shape:
 
 
 def _fixed(model: Model, name: str, level: float | None, given: Truth, fitted: Values) -> dict[Quantity, float]:
-    shares, values = level_shares(model, name), {}
+    shares, values = model.predictors.level_shares(name), {}
     for term, share in shares.items():
         quantity = Quantity(name, term, "fixed")
         usual = fitted.get(quantity, model.typical_predictor(name) * share)
         values[quantity] = level * share if level is not None and share else usual
     with under("effects"):
-        return values | {Quantity(name, _find(term, list(shares)), "fixed"): x for term, x in given.effects.items()}
+        stated = {Quantity(name, _find(term, list(shares)), "fixed"): x for term, x in given.effects.items()}
+    theirs = [term for parameter, term, kind in fitted if (parameter, kind) == (name, "fixed")]
+    inherited = [own for own in values if own not in stated and (level is None or not shares[own.term])]
+    if inherited and set(theirs) - set(shares):
+        raise InputError(
+            f"the fit has the terms {', '.join(theirs)}, but the simulated trials give {', '.join(shares)}, so its "
+            "estimates do not carry over. Give both the same levels, or state `value` and `effects` here."
+        )
+    return values | stated
 
 
 def _spreads(model: Model, name: str, given: Truth, fitted: Values) -> dict[Quantity, float]:
@@ -120,6 +128,7 @@ def _spreads(model: Model, name: str, given: Truth, fitted: Values) -> dict[Quan
 def _pool(model: Model, config: ModelConfig, fitted: Values, subjects: pl.DataFrame) -> dict[Term, Tensor]:
     """Many such estimates lie on a bound, so no normal on the link scale would describe them."""
     stated = {name for name, given in config.truth.items() if given.sd is not None or given.distribution}
+    stated |= {name for name, given in config.truth.items() if given.spreads}
     return {
         (name, term): torch.tensor(rows["estimate"].to_numpy()) - fitted.get(Quantity(name, term, "fixed"), 0.0)
         for (name, term), rows in subjects.group_by("parameter", "term", maintain_order=True)

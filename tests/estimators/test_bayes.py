@@ -144,7 +144,8 @@ def test_a_short_run_fills_the_tables_and_says_that_it_is_short():
 
     view = View(results, "m")
     assert reporting.verdict(view).answer == "No"
-    assert all(text in str(reporting.summary(view)) for text in ("R-hat", "half_t(3, 1)", "credible"))
+    assert all(text in str(reporting.summary(view)) for text in ("R-hat", "credible"))
+    assert "half_t(3, 1)" in methods.paragraph(view)
     assert "alpha Intercept ~ normal(0, 1.5) at mean covariates" in methods.paragraph(view)
 
 
