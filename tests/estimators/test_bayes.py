@@ -146,7 +146,7 @@ def test_a_short_run_fills_the_tables_and_says_that_it_is_short():
     assert reporting.verdict(view).answer == "No"
     assert all(text in str(reporting.summary(view)) for text in ("R-hat", "credible"))
     assert "half_t(3, 1)" in methods.paragraph(view)
-    assert "alpha Intercept ~ normal(0, 1.5) at mean covariates" in methods.paragraph(view)
+    assert "alpha Intercept ~ normal(0, 1.5) on the link scale at mean covariates" in methods.paragraph(view)
 
 
 @pytest.mark.parametrize(("key", "value"), [("warmup", 5), ("draws", 3), ("draws", 10**6)])
