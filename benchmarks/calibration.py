@@ -57,7 +57,9 @@ def ranks(n_rep, n_subjects, n_trials, settings, seed=1):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n-rep", type=int, default=1000)
-    found = ranks(parser.parse_args().n_rep, 20, 60, Fit(method="bayes", chains=8, draws=100))
+    parser.add_argument("--seed", type=int, default=1)
+    given = parser.parse_args()
+    found = ranks(given.n_rep, 20, 60, Fit(method="bayes", chains=8, draws=100), given.seed)
     counts = [np.bincount(column * N_BINS // (N_DRAWS + 1), minlength=N_BINS) for column in found.T]
     rows = [
         (name, " ".join(map(str, n)), f"{stats.chisquare(n).pvalue:.3f}") for name, n in zip(NAMES, counts, strict=True)
