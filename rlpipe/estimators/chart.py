@@ -26,6 +26,12 @@ class Chart:
     blocks: Sequence[Sequence[int]]
     own: Copies
     shared: Copies
+    widest: Tensor
+    """[component]: the coordinate past which a spread describes no population."""
+
+    def has_run_away(self, x: Tensor) -> Tensor:
+        """[problem, component]"""
+        return x[:, self.spreads].abs() > self.widest
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:

@@ -29,6 +29,10 @@ def diagnose(model: Model, chart: Chart, best: Maximum) -> list[tuple[str, str |
         is_curved(chart, best.information),
         _collinear(model),
     )
+    for (name, _), away in zip(
+        model.predictors.components, (chart.has_run_away(best.x) & ~best.converged[:, None]).T, strict=True
+    ):
+        bounds[f"the spread of {name} has run away, as when subjects lie at both ends of its range"] = away.tolist()
     found: list[tuple[str, str | None]] = []
     for k, (converged, accurate, sound) in enumerate(
         zip(best.converged.tolist(), best.accurate.tolist(), curved.tolist(), strict=True)

@@ -23,6 +23,7 @@ from rlpipe.estimators.search import Maximum, restart, search
 from rlpipe.model import Likelihood, Model
 
 MAX_QUADRATURE_EFFECTS = 3
+WIDEST_SPREAD = 8.0  # on a logit or log scale, this puts most subjects at the very ends of the range
 N_GUESSES = 16
 N_RESTARTS = 3
 
@@ -128,7 +129,9 @@ def chart_of(model: Model) -> Chart:
     }
     scales = [units[name] / size for (name, _), size in zip(predictors.components, predictors.sizes, strict=True)]
     basis = predictors.basis * predictors.basis.new_tensor([units[name] for name, _ in predictors.terms])
-    return Chart(basis, basis.new_tensor(scales), predictors.blocks, predictors.own, predictors.shared)
+    links = (model.spec.free[name].link.kind for name, _ in predictors.components)
+    widest = basis.new_tensor([math.inf if link == "identity" else WIDEST_SPREAD for link in links])
+    return Chart(basis, basis.new_tensor(scales), predictors.blocks, predictors.own, predictors.shared, widest)
 
 
 def starting_points(model: Model, likelihood: Likelihood, chart: Chart, weights: Tensor) -> Tensor:

@@ -109,6 +109,7 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
     stalls = torch.zeros_like(live)
     stale_gain = SHARED_STALE_GAIN if marginal.chart.shared else STALE_GAIN
     for round_number in range(MAX_ROUNDS):
+        away = marginal.chart.has_run_away(best.x[live])
         marginal.anchor(live, best.x[live])
         if len(fresh := live[rough[live]]):
             value, gradient, curvature = probe(marginal, fresh, best.x[fresh])
@@ -120,7 +121,12 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
         rough[live] = summit.remaining > CONVERGED_SHIFT**2 / 2 if round_number else False
         near = ~rough[live] & (summit.climbed < stale_gain) & (round_number > 0)
         stalls[live] += ~near & (summit.climbed < summit.remaining)
-        done = ~summit.value.isfinite() | (stalls[live] > MAX_STALLS)
+        # Ever finer rules would be needed to follow a spread that runs away, and would show nothing more.
+        done = (
+            ~summit.value.isfinite()
+            | (stalls[live] > MAX_STALLS)
+            | (away & marginal.chart.has_run_away(summit.x)).any(1)
+        )
         if round_number >= PATIENCE and len(restless := live[~near & ~done]):
             _refine(marginal, restless, best, inverse[restless])  # it may be climbing the errors of a coarse rule
         if len(some := (near & ~done).nonzero()[:, 0]):

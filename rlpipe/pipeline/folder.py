@@ -38,7 +38,18 @@ def open_results(folder: str | Path) -> Results:
     if not record:
         raise InputError(f"{folder}: there is no {RECORD} here. Name a folder that rlpipe wrote results to.")
     paths = (folder / name for name in _files(record) if name.endswith(".parquet"))
-    return Results(record, {path.stem: partial(pl.scan_parquet, path, glob=False) for path in paths}, folder)
+    return Results(record, {path.stem: partial(_scan, path, _stamp(path)) for path in paths}, folder)
+
+
+def _scan(path: Path, stamp: tuple[int, int] | None) -> pl.LazyFrame:
+    """Tables are read when they are asked for, by when a later run may have put its own in their place."""
+    if stamp is None or _stamp(path) != stamp:
+        raise InputError(f"{path} is missing, or has been replaced since these results were opened. Open them again.")
+    return pl.scan_parquet(path, glob=False)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 def snapshot(folder: Path, names: Iterable[str]) -> Results | None:

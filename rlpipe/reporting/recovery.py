@@ -95,6 +95,11 @@ def summary(view: View) -> Iterator[Block]:
         yield Grid(("Subjects' values", *SUBJECTS), [subject_row(row) for row in subjects.iter_rows(named=True)])
         if not view.is_crossed:
             yield Note(SUBJECTS_KEY, "aside")
+        left_out = (subjects["n_failed"] - subjects["n_simulated"] * count_fits(view)[1] / count_fits(view)[0]).round()
+        if far := [f"{n:,.0f} of {name}" for name, n in zip(subjects["parameter"], left_out, strict=True) if n > 0]:
+            yield Note(
+                f"Left out as they ran off towards infinity: {listing(far)}. Add `bounds`, or use map.", "caution"
+            )
     if REPLAY in view:
         found = replay.verdict(view, REPLAY)
         yield Note(f"Does the fit to replicate 1 reproduce its behaviour? {found.answer}. {found.reason}", found.tone)

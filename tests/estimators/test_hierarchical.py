@@ -183,6 +183,13 @@ def test_a_rate_that_runs_to_its_bound_is_named_so():
     assert results.estimates["natural"][0] == pytest.approx(0.5, abs=1e-4)
 
 
+def test_a_spread_that_runs_away_is_named_so():
+    frozen, fickle = (simulated_learners(15, 100, truth={"alpha": rate, "tau": 5}) for rate in (1e-9, 1 - 1e-9))
+    results = fit(pl.concat([frozen, fickle.with_columns(pl.col("id") + 15)]), {"tau": 5})
+    assert results.fits["status"].item() == "at_bound"
+    assert "the spread of alpha has run away" in results.fits["detail"].item()
+
+
 def test_subject_estimates_are_posterior_means_on_the_link_scale():
     frame = simulated_learners(truth={"alpha": {"value": 0.35, "sd": 1.0}, "tau": 3})
     results = fit(frame, ONE_EFFECT)

@@ -186,6 +186,16 @@ def test_files_that_rlpipe_did_not_write_are_not_overwritten():
     assert Path("fits.parquet").read_text() == "mine"
 
 
+def test_results_in_hand_never_show_a_later_runs_numbers():
+    rlpipe.fit("study.yaml")
+    held = rlpipe.simulate("study.yaml"), rlpipe.open_results(RESULTS)
+    assert [results.fits["n_par"].item() for results in held] == [3, 3]
+    rlpipe.fit("study.yaml", overrides=["models.delta.parameters.tau=2"])
+    for results in held:
+        with pytest.raises(rlpipe.InputError, match="replaced since"):
+            results.fits.item()
+
+
 def test_two_runs_cannot_share_a_folder():
     with folder.locked(RESULTS):
         assert "another run" in cli("fit", "study.yaml", status=2)
