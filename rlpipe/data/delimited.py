@@ -34,7 +34,7 @@ def _find_header(lines: list[str], expected: Expected) -> tuple[int, str]:
     filled = [n for n, line in enumerate(lines) if line.strip()]
     candidates = {}
     for n, below in zip(filled, filled[1:] + filled[-1:], strict=True):
-        for separator in SEPARATORS:
+        for separator in [mark for mark in SEPARATORS if mark in lines[n]] or ",":
             # A title splits on spaces too, but not into as many cells as the line below it.
             if separator != " " or len(lines[n].split()) == len(lines[below].split()):
                 n_expected, n_words = header_score(_split(lines[n], separator), expected)

@@ -56,8 +56,11 @@ def effect_tables(model: Model, uncertainty: Uncertainty) -> dict[str, pl.DataFr
                 table += found
     tables = {}
     for name, (keys, numbers) in SCHEMAS.items():
+        if not parts[name]:
+            tables[name] = pl.DataFrame(schema=dict.fromkeys(keys, pl.String) | dict.fromkeys(numbers, pl.Float64))
+            continue
         labels = [label for part, _ in parts[name] for label in part]
-        values = torch.cat([uncertainty.draws.new_zeros(0, len(numbers)), *(part for _, part in parts[name])])
+        values = torch.cat([part for _, part in parts[name]])
         tables[name] = long_table(values, numbers, pl.DataFrame(labels, dict.fromkeys(keys, pl.String), orient="row"))
     return tables
 

@@ -61,7 +61,9 @@ def reliability_table(model: Model, mean: Tensor, covariance: Tensor) -> pl.Data
 
 def chance_table(model: Model, logliks: Tensor) -> pl.DataFrame:
     """Whether each subject's log-likelihood, at their own estimates, is clearly above that of random choice."""
-    scored = model.trials.coded.with_columns(chance=model.chance_loglik).filter("scored")
-    chance = scored.group_by("unit", maintain_order=True).agg(pl.sum("chance"))["chance"].to_numpy()
-    table = pl.DataFrame({"subject": model.subjects, "loglik": logliks.numpy(), "chance": chance}).fill_nan(None)
-    return table.with_columns(at_chance=pl.col("loglik") - pl.col("chance") < Z**2 / 2)
+    scored, unit = (model.trials.coded[name].to_numpy() for name in ("scored", "unit"))
+    totals = np.bincount(unit[scored], model.chance_loglik.to_numpy()[scored])[np.bincount(unit[scored]) > 0]
+    own, chance = pl.Series(logliks.numpy()), pl.Series(totals, nan_to_null=True)
+    return pl.DataFrame(
+        {"subject": model.subjects, "loglik": own, "chance": chance, "at_chance": own - chance < Z**2 / 2}
+    )

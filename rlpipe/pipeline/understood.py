@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import polars as pl
-
 from rlpipe.config import Config
 from rlpipe.estimators import ESTIMATORS, choose_integration
 from rlpipe.estimators.bayes_priors import Priors
@@ -18,7 +16,7 @@ from rlpipe.studies.design import count_subjects
 def describe(config: Config, name: str, model: Model, first_part: Model) -> dict[str, Any]:
     """`first_part` is what the estimator is handed first: the model itself, unless `fit.by` splits it."""
     family, trials, coded = model.spec.family, model.trials, model.trials.coded
-    missed = coded.group_by("subject", maintain_order=True).agg(pl.col("missed").sum()).filter(pl.col("missed") > 0)
+    missed = coded.filter("missed").group_by("subject", maintain_order=True).len()
     scored, settings, predictors = coded.filter("scored"), config.fit_of(name), model.predictors
     reasons = {
         parameter: {"why_fixed": entry.why_fixed}
