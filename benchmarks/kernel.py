@@ -38,7 +38,7 @@ def nanoseconds(model, n_lanes, repeats):
 def measure(family, n_subjects, n_trials, n_lanes):
     model = model_of(family, n_subjects, n_trials)
     began = perf_counter()
-    model.likelihood()
+    assert model.likelihood().engine.name == "fused"
     compiling = perf_counter() - began
     fast = nanoseconds(model, n_lanes, 25)
     slow = nanoseconds(Model(model.spec, model.trials, Backend("eager")), n_lanes, 3)
@@ -47,12 +47,12 @@ def measure(family, n_subjects, n_trials, n_lanes):
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("families", nargs="*", metavar="FAMILY", help="default: all but the aliases of others")
+    parser.add_argument("families", nargs="*", metavar="FAMILY", help="default: all")
     parser.add_argument("--large", action="store_true", help="200 subjects and 256 lanes, not 40 and 8")
     given = parser.parse_args()
     torch.set_num_threads(1)
     size = LARGE if given.large else SMALL
-    names = given.families or [name for name, family in FAMILIES.items() if not family.alias]
+    names = given.families or FAMILIES
     fused = f"Fused, {' x '.join(map(str, size))}"
     show(["Family", "Compile (s)", fused, "Eager", "Ratio"], [measure(name, *size) for name in names])
 
