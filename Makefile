@@ -28,7 +28,7 @@ generated: $(INSTALLED)
 	$(BIN)/rlpipe schema > schemas/config.schema.json
 	$(BIN)/python -c "from rlpipe.reporting.catalogue import *; print(catalogue_markdown(), end='')" > docs/families.md
 
-# The figures in docs/validation.md. `studies` takes five minutes of CPU, and `calibration` over an hour.
+# The figures in docs/validation.md. `studies` takes five minutes of CPU, and `calibration` about an hour.
 studies: $(INSTALLED)
 	$(BIN)/python benchmarks/studies.py
 
