@@ -182,6 +182,7 @@ def test_diagnoses_name_what_is_wrong():
         ("~ (1 | session)", "one level only"),
         ("~ (1 | id:trial)", "too many levels"),
         ({"prior": {"slope": "normal(0, 1)"}}, "no term 'slope'"),
+        ({"formula": "~ 0 + trial", "prior": {"Intercept": "normal(0, 1)"}}, "no term 'Intercept'"),
     ],
 )
 def test_mistakes(formula, message):
