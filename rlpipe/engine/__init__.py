@@ -2,12 +2,24 @@
 
 import logging
 
+from rlpipe.engine.cuda import capacity
 from rlpipe.engine.eager import Eager
 from rlpipe.engine.fused import Fused
 from rlpipe.engine.program import Backend, Engine, Lookup, Program, Sequences
 from rlpipe.engine.tracer import Untraceable
 
-__all__ = ["Backend", "Eager", "Engine", "Fused", "Lookup", "Program", "Sequences", "Untraceable", "engine_for"]
+__all__ = [
+    "Backend",
+    "Eager",
+    "Engine",
+    "Fused",
+    "Lookup",
+    "Program",
+    "Sequences",
+    "Untraceable",
+    "capacity",
+    "engine_for",
+]
 
 log = logging.getLogger(__name__)
 

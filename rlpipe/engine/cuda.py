@@ -1,6 +1,7 @@
 """Compile a kernel to PTX, with one thread for each lane, and launch it on PyTorch's stream."""
 
 import ctypes
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,7 +13,14 @@ from rlpipe.engine.arithmetic import INT, Value
 from rlpipe.engine.kernel import COUNTS, optimised
 
 BLOCK = 128
-SCRATCH_BYTES = 2**31
+BYTES_PER_BATCH = 2**31
+SCRATCH_PER_BATCH = 2**26
+
+
+@cache
+def capacity(device: str) -> int:
+    """How many of the CPU's batches of work make one on this device. On a GPU, its free memory decides."""
+    return 1 if device == "cpu" else max(1, torch.cuda.mem_get_info()[0] // BYTES_PER_BATCH)
 
 
 def to_ptx(work: Value) -> str:
@@ -46,7 +54,8 @@ class CudaKernel:
         self._entry = _driver("cuModuleGetFunction", module, b"launch")
 
     def launch(self, n_items: int, n_lanes: int, n_slots: int, arrays: list[Tensor], threads: int) -> None:
-        n_blocks = max(1, min(-(-n_items // BLOCK), SCRATCH_BYTES // (8 * BLOCK * max(n_slots, 1))))
+        room = SCRATCH_PER_BATCH * capacity("cuda") // (8 * BLOCK * max(n_slots, 1))
+        n_blocks = max(1, min(-(-n_items // BLOCK), room))
         scratch = torch.empty(n_slots * n_blocks * BLOCK, dtype=torch.float64, device="cuda")
         values = (n_blocks * BLOCK, 0, n_items, n_lanes, *(array.data_ptr() for array in (scratch, *arrays)))
         types = (ctypes.c_longlong,) * (len(COUNTS) - 1) + (ctypes.c_void_p,) * (1 + len(arrays))

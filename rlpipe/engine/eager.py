@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, vmap
 
+from rlpipe.engine.cuda import capacity
 from rlpipe.engine.program import Program, Sequences
 
 TRIAL_LANES_AT_ONCE = 2_000_000  # autograd keeps every intermediate value
@@ -28,9 +29,10 @@ class Eager:
     @torch.inference_mode(False)
     @torch.enable_grad()
     def likelihood(self, data: Sequences, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        at_once = max(1, TRIAL_LANES_AT_ONCE // (int(data.rows_per_unit.max()) * coefficients.shape[2] + 1))
+        per_job = data.rows_per_unit * coefficients.shape[2] + 1
+        at_once = max(1, int(TRIAL_LANES_AT_ONCE * capacity(self.device) / per_job))
         values, gradients = [], []
-        for some_units, some in zip(units.split(at_once), coefficients.split(at_once), strict=True):
+        for some_units, some in zip(units.cpu().split(at_once), coefficients.split(at_once), strict=True):
             lanes = some.mT.to(self.device).clone().requires_grad_()
             total = lanes[:, :, :0].sum(2)  # zeros, tied to the graph even if no coefficient is used
             for jobs, _, loglik, _ in self.trials(data, some_units, lanes):

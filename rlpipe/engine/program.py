@@ -62,9 +62,9 @@ class Sequences:
     def longest(self) -> int:
         return int(self.sequence_starts.diff().max())
 
-    @cached_property
-    def rows_per_unit(self) -> Tensor:
-        return self.sequence_starts[self.unit_starts].diff()
+    @property
+    def rows_per_unit(self) -> float:
+        return len(self.rows) / (len(self.unit_starts) - 1)
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from rlpipe.estimators.diagnose import FLAT_SE
 from rlpipe.estimators.intervals import Z
 from rlpipe.estimators.limits import profile_ends
 from rlpipe.estimators.multistart import default_starts, in_lanes, search_globally
-from rlpipe.estimators.optimise import information, safe_inverse
+from rlpipe.estimators.optimise import information
 from rlpipe.estimators.penalty import Penalty, penalties
-from rlpipe.estimators.result import Estimates, Quantity, long_table
+from rlpipe.estimators.result import Estimates, Quantity, column, long_table
+from rlpipe.estimators.tensors import eigen, safe_inverse
 from rlpipe.model import Likelihood, Model
 
 USUAL = (0.25, 0.75)  # as shares of the range of guesses
@@ -32,9 +33,9 @@ def prepare_alone(model: Model, settings: Fit) -> tuple[list[Cells], list[Penalt
 def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Estimates:
     designs, priors = prepare_alone(model, settings)
     predictors, sizes = model.predictors, [len(design.terms) for design in designs]
-    to_terms = torch.block_diag(predictors.basis[:0, :0], *(design.to_terms for design in designs))
-    to_coefficients = predictors.loadings[0] @ to_terms
-    shape = likelihood.n_sets, len(model.subjects)
+    units, shape = likelihood.units.flatten(), likelihood.units.shape
+    to_terms = torch.block_diag(predictors.basis[:0, :0], *(design.to_terms for design in designs)).to(units.device)
+    to_coefficients = predictors.loadings[0].to(to_terms) @ to_terms
 
     def objective(units: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         value, by_coefficient = in_lanes(likelihood, units, x @ to_coefficients.T)
@@ -48,12 +49,11 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
         return torch.cat([d.guess(own) for d, own in zip(designs, shares.split(sizes, -1), strict=True)], -1)
 
     n_starts = settings.starts or default_starts(sum(sizes))
-    x, peak, converged = search_globally(objective, math.prod(shape), guess, sum(sizes), n_starts)
-    units = torch.arange(len(x))
+    x, peak, converged = search_globally(objective, units, guess, sum(sizes), n_starts)
     loglik = in_lanes(likelihood, units, x @ to_coefficients.T)[0]
     curvature = information(objective, units, x, torch.full_like(x, 1e-3)) if designs else x.diag_embed()
     covariance = safe_inverse(curvature, 1e-8)
-    covariance[~converged | (torch.linalg.eigvalsh(curvature.nan_to_num(0, 0, 0)) < -1e-3).any(1)] = math.nan
+    covariance[~converged | (eigen(curvature)[0] < -1e-3).any(1)] = math.nan
 
     bounded, flat = _flags(designs, x, covariance)
     flagged = torch.stack([~converged, *bounded, *flat]).any(0)
@@ -70,28 +70,27 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
 
     terms = _with_errors(to_terms, x, covariance)
     terms[flagged, :, 1] = math.nan
-    terms = blank_unknowable(designs, terms.unflatten(0, shape))
+    terms = blank_unknowable(designs, terms.unflatten(0, shape).cpu())
     cells = [
-        cell_table(model, design, with_intervals(weights.expand(len(x), -1, -1))[0])
+        cell_table(model, design, with_intervals(weights.to(x).expand(len(x), -1, -1))[0].cpu())
         for design, weights in zip(designs, _cell_weights(designs), strict=True)
         if likelihood.n_sets == 1 and design.labels and len(design.labels) > 1
     ]
     subject_fits = pl.DataFrame(
         {
-            "loglik": loglik.numpy(),
+            "loglik": column(loglik),
             "status": statuses(converged),
-            "log_posterior": pl.Series(peak.numpy() if priors else [None] * len(peak), dtype=pl.Float64),
+            "log_posterior": column(peak if priors else peak * math.nan),
             "at_bound": parameter_names(designs, bounded),
             "flat": parameter_names(designs, flat),
-        },
-        nan_to_null=True,
+        }
     )
     status = statuses(converged.view(shape).all(1))
     return Estimates(
-        pl.DataFrame({"loglik": loglik.view(shape).sum(1).numpy(), "status": status}, nan_to_null=True),
+        pl.DataFrame({"loglik": column(loglik.view(shape).sum(1)), "status": status}),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
         summarise_subjects(terms, shrunk=settings.method != "mle"),
-        model.to_natural(with_intervals((predictors.averages @ to_coefficients).repeat(likelihood.n_sets, 1, 1))),
+        model.to_natural(with_intervals((predictors.averages.to(x) @ to_coefficients).repeat(shape[0], 1, 1))),
         (x @ to_coefficients.T).unflatten(0, shape),
         subject_logliks=loglik.view(shape),
         subject_fits=subject_fits,
@@ -150,7 +149,7 @@ def _cell_weights(designs: list[Cells]) -> list[Tensor]:
 
 def _flags(designs: list[Cells], x: Tensor, covariance: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """For each parameter [unit]: whether a cell is on a bound, and whether one that is not is undetermined."""
-    cells = [_with_errors(weights, x, covariance) for weights in _cell_weights(designs)]
+    cells = [_with_errors(weights.to(x), x, covariance) for weights in _cell_weights(designs)]
     ends = [design.at_bound(own[..., 0]) for design, own in zip(designs, cells, strict=True)]
     flat = [(~own[..., 1].isfinite() & ~end).any(1) for own, end in zip(cells, ends, strict=True)]
     return [end.any(1) for end in ends], flat

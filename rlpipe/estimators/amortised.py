@@ -17,12 +17,12 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from rlpipe.config import Fit
-from rlpipe.draws import uniform
+from rlpipe.draws import normal
 from rlpipe.errors import InputError
 from rlpipe.estimators.alone import cell_table, parameter_names, statuses, summarise_subjects
 from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, subject_designs
 from rlpipe.estimators.history import Histories, Onlooker
-from rlpipe.estimators.interpret import percentile_ends
+from rlpipe.estimators.intervals import percentile_ends
 from rlpipe.estimators.result import Estimates, Quantity, long_table
 from rlpipe.estimators.subject_prior import SubjectPrior
 from rlpipe.model import Likelihood, Model
@@ -122,7 +122,7 @@ def simulations(
     for start in range(first, first + count, at_once):
         replicates = range(start, min(start + at_once, first + count))
         keys = np.ix_(replicates, range(len(model.subjects)), range(len(prior.quantiles)))
-        scores = torch.special.ndtri(torch.from_numpy(uniform(seed, "prior", *keys)))
+        scores = normal(seed, "prior", *keys)
         schedule = model.payoffs(model.trials, replicates, seed) if model.payoffs else None
         simulated = model.simulate(prior.terms(scores) @ model.predictors.loadings[0].T, replicates, seed, schedule)
         yield Onlooker(model.likelihood(simulated)).histories(), scores.flatten(0, 1)
@@ -194,4 +194,4 @@ def _fit_rows(good: Tensor) -> pl.DataFrame:
 
 def _with_ends(draws: Tensor, estimate: Tensor) -> Tensor:
     """[..., (estimate, lower, upper)], from draws [draw, ...]."""
-    return torch.cat([estimate[..., None], percentile_ends(draws.flatten(1)).reshape(*estimate.shape, 2)], -1)
+    return torch.cat([estimate[..., None], percentile_ends(draws)], -1)

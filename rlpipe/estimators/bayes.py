@@ -17,12 +17,14 @@ from rlpipe.estimators import result
 from rlpipe.estimators.bayes_priors import Priors
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.effects import Uncertainty, effect_tables
-from rlpipe.estimators.hierarchical import chart_of, fit_hierarchical, starting_points
-from rlpipe.estimators.interpret import chance_table, percentile_ends, reliability_table
+from rlpipe.estimators.hierarchical import fit_hierarchical
+from rlpipe.estimators.interpret import subject_tables
+from rlpipe.estimators.intervals import percentile_ends
 from rlpipe.estimators.mixing import mixing
 from rlpipe.estimators.posterior import Point, Posterior
 from rlpipe.estimators.result import Estimates, Quantity, long_table, quantity_labels
 from rlpipe.estimators.sampler import Sampler, choose
+from rlpipe.estimators.starts import starting_points
 from rlpipe.model import Likelihood, Model
 
 # The largest R-hat and smallest effective size that pass. Among subjects' many values, some miss the first by chance.
@@ -63,9 +65,7 @@ def check_bayes(model: Model, settings: Fit) -> None:
 def fit_bayes(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Estimates:
     if not model.spec.free:
         return fit_hierarchical(model, likelihood, Fit())
-    check_bayes(model, settings)
-    predictors, chart, tables = model.predictors, chart_of(model), {}
-    quantities = result.quantities(model.predictors, chart_of(model).pairs)
+    quantities, tables = result.quantities(model.predictors, Chart.of(model).pairs), {}
     fits, parts = [], []
     for draws, diagnostics in sample(model, likelihood, settings, seed):
         fits.append(_fit_row(model, quantities, draws, diagnostics) | {"warmup": settings.warmup or WARMUP})
@@ -73,13 +73,13 @@ def fit_bayes(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
         parts.append(
             [
                 torch.cat([torch.stack([population.mean(0), population.std(0)], 1), percentile_ends(population)], 1),
-                torch.cat([subjects.mean(0)[..., None], _ends(subjects)], 2),
+                torch.cat([subjects.mean(0)[..., None], percentile_ends(subjects)], 2),
                 draws.coefficients.mean((0, 1)),
             ]
         )
         if likelihood.n_sets == 1:
             tables = _tables(model, likelihood, quantities, draws)
-            tables["priors"] = Priors(model).table(quantities[len(predictors.terms) + len(chart.scales) :])
+            tables["priors"] = Priors(model).table([own for own in quantities if own.kind == "cor"])
     schema = {"loglik": pl.Float64, "detail": pl.String}
     population, subjects, coefficients = map(torch.stack, zip(*parts, strict=True))
     frame = pl.DataFrame(fits, schema_overrides=schema)
@@ -92,16 +92,15 @@ def sample(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> It
 
     Unless `draws` is set, chains that have mixed poorly run on.
     """
-    chart, priors, n_subjects = chart_of(model), Priors(model), len(model.subjects)
-    units = torch.arange(likelihood.n_sets * n_subjects).view(-1, n_subjects)
-    guesses = starting_points(model, likelihood, chart, torch.ones(units.shape))[:, 0]
+    chart, priors, units = Chart.of(model), Priors(model), likelihood.units
+    guesses = starting_points(likelihood, chart, torch.ones_like(units))[:, 0]
     most = _most_draws(model, settings)
     first = settings.draws or min(most, max(MIN_DRAWS, TOTAL_DRAWS // settings.chains))
     most = settings.draws or min(most, first << MAX_DOUBLINGS)
     for own, guess, rows in zip(units, guesses, likelihood.data.rows.chunk(likelihood.n_sets), strict=True):
         # Keyed by the data, a replicate's draws depend on no batch, yet share no random numbers with another's.
-        rng = np.random.default_rng([seed, crc32(rows.contiguous().numpy().tobytes())])
-        posterior = Posterior(likelihood, own, model.predictors.all_loadings, chart, priors)
+        rng = np.random.default_rng([seed, crc32(rows.numpy(force=True).tobytes())])
+        posterior = Posterior(likelihood, own, chart, priors)
         sampler = Sampler(posterior, _scatter(posterior, guess, settings.chains, rng), rng)
         sampler.warm_up(settings.warmup or WARMUP)
         draws = _draw(sampler, chart, first)
@@ -127,7 +126,7 @@ def _scatter(posterior: Posterior, guess: Tensor, n_chains: int, rng: np.random.
     """Starts far enough apart for R-hat to mean something, drawn in where the model cannot be evaluated."""
     centre, n_fixed = guess.new_zeros(sum(posterior.sizes)), posterior.sizes[0]
     centre[:n_fixed], centre[posterior.chart.spreads] = guess[:n_fixed], 0.5
-    offsets = torch.from_numpy(rng.uniform(-0.5, 0.5, (n_chains, len(centre))))
+    offsets = centre.new_tensor(rng.uniform(-0.5, 0.5, (n_chains, len(centre))))
     point = posterior(centre + offsets)
     for share in (0.3, 0.1, 0.01, 0):
         if (finite := (point.value + point.gradient.sum(1)).isfinite()).all():
@@ -144,7 +143,8 @@ def _draw(sampler: Sampler, chart: Chart, count: int) -> Draws:
         kept.append((point.position[:, : sampler.n_population].clone(), shared, point.layers[0].values, divergent))
     positions, shared, coefficients, divergent = map(torch.stack, zip(*kept, strict=True))
     population = sampler.posterior.quantities(positions)
-    return Draws(population, torch.cat([population[..., : chart.sizes[0]], shared], 2), coefficients, divergent)
+    terms = torch.cat([population[..., : chart.sizes[0]], shared], 2)
+    return Draws(population.cpu(), terms.cpu(), coefficients.cpu(), divergent.cpu())
 
 
 def _mixing(model: Model, draws: Draws) -> Tensor:
@@ -189,10 +189,6 @@ def _fit_row(model: Model, quantities: list[Quantity], draws: Draws, diagnostics
     }
 
 
-def _ends(values: Tensor) -> Tensor:
-    return percentile_ends(values.flatten(1)).view(*values.shape[1:], 2)
-
-
 def _tables(model: Model, likelihood: Likelihood, quantities: list[Quantity], draws: Draws) -> dict[str, pl.DataFrame]:
     terms, coefficients = draws.terms.flatten(0, 1), draws.coefficients.flatten(0, 1)
 
@@ -205,8 +201,7 @@ def _tables(model: Model, likelihood: Likelihood, quantities: list[Quantity], dr
     tables = effect_tables(model, Uncertainty(with_mean, lambda _, values: percentile_ends(values[1:]), p))
     mean = coefficients.mean(0)
     offsets = (coefficients - mean).transpose(0, 1)
-    tables["reliability"] = reliability_table(model, mean, offsets.mT @ offsets / len(terms))
-    tables["chance"] = chance_table(model, likelihood(torch.arange(len(mean)), mean[:, :, None])[0][:, 0])
+    tables |= subject_tables(likelihood, mean, offsets.mT @ offsets / len(terms))
     return tables | {"draws": _draws_table(model, quantities, draws)}
 
 

@@ -31,7 +31,7 @@ class Priors:
         alike = [list(group) for _, group in groupby(sorted(self.each, key=_shape), _shape)]
         self._groups = [group[0] for group in alike]
         self._counts = [sum(len(prior.rows) for prior in group) for group in alike]
-        self._rows = torch.cat([prior.rows for group in alike for prior in group]) if alike else torch.empty(0)
+        self._rows = torch.cat([torch.empty(0), *(prior.rows for group in alike for prior in group)])
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The log density [chain] and its gradient, at terms and spreads [chain, quantity].
@@ -39,11 +39,12 @@ class Priors:
         The gradient is by differences, at a fraction of autograd's cost. It only steers proposals, so its error does
         not reach the draws.
         """
-        x = values @ self._rows.T
+        rows = self._rows.to(values)
+        x = values @ rows.T
         step = 1e-7 * x + 1e-300
         parts = zip(self._groups, torch.stack([x, x + step]).split(self._counts, 2), strict=True)
         here, there = torch.cat([prior.log_density(part) + _log_slope(prior.link, part) for prior, part in parts], 2)
-        return here.sum(1), ((there - here) / step) @ self._rows
+        return here.sum(1), ((there - here) / step) @ rows
 
     def table(self, correlations: list[Quantity]) -> pl.DataFrame:
         rows = [(str(p.density), "natural" if p.link else "link", p.centred, p.default) for p in self.each]

@@ -4,34 +4,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlpipe.draws import uniform
+from rlpipe.draws import normal
 from rlpipe.estimators.marginal import Marginal
 from rlpipe.estimators.search import search
-from rlpipe.model import Model, Term
+from rlpipe.model import Term
 
-SUBJECTS_AT_ONCE = 2000
 MIN_CONVERGED = 0.9
 
 
-def refits(model: Model, marginal: Marginal, point: Tensor, n_boot: int, seed: int) -> Tensor:
+def refits(marginal: Marginal, point: Tensor, n_boot: int, seed: int) -> Tensor:
     """The coordinates of the refits that converge; NaN if too many fail."""
-    at_once = max(1, SUBJECTS_AT_ONCE // len(model.subjects))
+    at_once = marginal.likelihood.model.sets_at_once
     chunks = [range(first, min(first + at_once, n_boot)) for first in range(0, n_boot, at_once)]
-    found = torch.cat([_refit(model, marginal, point, chunk, seed) for chunk in chunks])
+    found = torch.cat([_refit(marginal, point, chunk, seed) for chunk in chunks])
     return found if len(found) >= MIN_CONVERGED * n_boot else point[None] * torch.nan
 
 
-def _refit(model: Model, marginal: Marginal, point: Tensor, replicates: range, seed: int) -> Tensor:
-    chart = marginal.chart
+def _refit(marginal: Marginal, point: Tensor, replicates: range, seed: int) -> Tensor:
+    model, chart = marginal.likelihood.model, marginal.chart
 
-    def normal(term: Term, count: int) -> Tensor:
-        draws = uniform(seed, f"bootstrap {term}", np.asarray(replicates)[:, None], np.arange(count))
-        return torch.special.ndtri(torch.from_numpy(draws))
+    def scores(term: Term, count: int) -> Tensor:
+        return normal(seed, f"bootstrap {term}", *np.ix_(replicates, range(count)))
 
-    coefficients = model.predictors.draw(chart.unpack(point)[0][: chart.sizes[0]], chart.factor(point), normal)
-    likelihood = model.likelihood(model.simulate(coefficients, [-1 - k for k in replicates], seed))
+    fixed, factor = chart.unpack(point)[0][: chart.sizes[0]].cpu(), chart.factor(point).cpu()
+    simulated = model.simulate(model.predictors.draw(fixed, factor, scores), [-1 - k for k in replicates], seed)
     start = point.repeat(len(replicates), 1)
     start[:, chart.spreads] = start[:, chart.spreads].abs().clamp(min=0.25).copysign(start[:, chart.spreads])
     start[:, chart.angles.stop :] = 0
-    best = search(Marginal.of(likelihood, marginal.loadings, chart, marginal.integration, marginal.prior), start)
+    best = search(Marginal.of(model.likelihood(simulated), marginal.integration), start)
     return best.x[best.converged]

@@ -61,9 +61,9 @@ class Cells:
             labels = [
                 ", ".join(f"{n} = {values[k]}" for n, values in design.variables.items()) for k in firsts.tolist()
             ]
-        unit = 2 * model.typical_sd(name) if link.kind == "identity" else 1.0
+        unit = model.unit(name)
         to_terms = unit * torch.from_numpy(np.linalg.inv(anchors))
-        centre = model.starts.get(name, model.typical_predictor(name))
+        centre = model.start(name)
         size = abs(model.typical(name)) + unit * (link.kind == "identity")
         cells, blind = torch.from_numpy(rows), torch.from_numpy(unmet)
         return cls(name, link, list(design.columns), cells, labels, to_terms, unit, centre, size or 1.0, blind)

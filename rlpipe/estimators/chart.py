@@ -6,6 +6,7 @@ coordinates (Pinheiro & Bates 1996). A spread of zero and a correlation of one a
 cosine of a component's first angle is its correlation with the first of its block.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,11 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from rlpipe.estimators.tensors import identity
+from rlpipe.model import Model
 from rlpipe.model.groups import Copies
+
+WIDEST_SPREAD = 8.0  # on a logit or log scale, this puts most subjects at the very ends of the range
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,17 @@ class Chart:
     shared: Copies
     widest: Tensor
     """[component]: the coordinate past which a spread describes no population."""
+
+    @classmethod
+    def of(cls, model: Model) -> "Chart":
+        """Coordinates in which a step of 1 is a large one, whatever the units of payoffs and covariates."""
+        predictors, basis = model.predictors, model.predictors.basis.to(model.backend.device)
+        units = {name: model.unit(name) for name in model.spec.free}
+        scales = [units[name] / size for (name, _), size in zip(predictors.components, predictors.sizes, strict=True)]
+        basis = basis * basis.new_tensor([units[name] for name, _ in predictors.terms])
+        links = (model.spec.free[name].link.kind for name, _ in predictors.components)
+        widest = basis.new_tensor([math.inf if link == "identity" else WIDEST_SPREAD for link in links])
+        return cls(basis, basis.new_tensor(scales), predictors.blocks, predictors.own, predictors.shared, widest)
 
     def has_run_away(self, x: Tensor) -> Tensor:
         """[problem, component]"""
@@ -79,24 +95,22 @@ class Chart:
         unit, own, cotangent = self._sphere(x[..., self.angles])
         parts = by_factor * unit
         by_angle = (by_factor * own + parts @ self._after * cotangent) * (x[..., self.spreads] * self.scales)[..., None]
-        rows, columns = self._places
+        rows, columns = self.places
         return torch.cat(
             [by_fixed @ self.basis, parts.sum(-1) * self.scales, by_angle[..., rows, columns], by_effects], -1
         )
 
     def pack(self, terms: Tensor, spreads: Tensor, correlation: Tensor) -> Tensor:
-        order = torch.tensor([component for block in self.blocks for component in block], dtype=torch.long)
-        identity = torch.eye(len(order), dtype=torch.float64)
-        root = torch.linalg.cholesky(correlation[:, order][:, :, order].lerp(identity, 1e-10))
+        order = terms.new_tensor([component for block in self.blocks for component in block], dtype=torch.long)
+        root = torch.linalg.cholesky(correlation[:, order][:, :, order].lerp(identity(len(order), terms), 1e-10))
         back = order.argsort()
         unit = root[:, back][:, :, back]
-        rows, columns = self._places
+        rows, columns = self.places
         angles = torch.atan2((unit.square() @ self._after).sqrt(), unit)[:, rows, columns]
         fixed, effects = terms[:, : self.sizes[0]], terms[:, self.sizes[0] :]
         if self.shared:
-            effects = (torch.linalg.pinv(self.shared.expand(spreads[..., None] * unit), 1e-4) @ effects[..., None])[
-                ..., 0
-            ]
+            standardise = torch.linalg.pinv(self.shared.expand(spreads[..., None] * unit), 1e-4)
+            effects = (standardise @ effects[..., None])[..., 0]
         return torch.cat([torch.linalg.solve(self.basis, fixed.T).T, spreads / self.scales, angles, effects], 1)
 
     def describe(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -108,25 +122,26 @@ class Chart:
     def quantities(self, x: Tensor) -> Tensor:
         """The fixed terms, the spreads and the correlation of each of `pairs`."""
         terms, spreads, correlation = self.describe(x)
-        return torch.cat([terms[..., : self.sizes[0]], spreads, correlation[(..., *self._places)]], -1)
+        return torch.cat([terms[..., : self.sizes[0]], spreads, correlation[(..., *self.places)]], -1)
 
     def _sphere(self, angles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The unit rows; each entry's derivative in its own angle; each angle's cotangent."""
-        rows, columns = self._places
-        cosine = torch.eye(len(self.scales), dtype=torch.float64).repeat(*angles.shape[:-1], 1, 1)
+        rows, columns = self.places
+        cosine = identity(len(self.scales), angles).repeat(*angles.shape[:-1], 1, 1)
         sine = torch.ones_like(cosine)
         cosine[..., rows, columns], sine[..., rows, columns] = angles.cos(), angles.sin() + 1e-100
         before = torch.where(self._after > 0, sine[..., None, :], 1.0).prod(-1)
         return cosine * before, -sine * before, cosine / sine
 
     @cached_property
-    def _places(self) -> tuple[Tensor, Tensor]:
-        columns, rows = torch.tensor(self.pairs, dtype=torch.long).reshape(-1, 2).T
+    def places(self) -> tuple[Tensor, Tensor]:
+        """Of `pairs` in a lower triangle: their rows and their columns."""
+        columns, rows = self.scales.new_tensor(self.pairs, dtype=torch.long).reshape(-1, 2).T
         return rows, columns
 
     @cached_property
     def _after(self) -> Tensor:
         """[k, j]: 1 if component k comes after component j in their block."""
-        after = torch.zeros(len(self.scales), len(self.scales), dtype=torch.float64)
-        after[self._places] = 1
+        after = self.scales.new_zeros(len(self.scales), len(self.scales))
+        after[self.places] = 1
         return after

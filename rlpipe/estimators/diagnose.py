@@ -1,13 +1,14 @@
 """Say of each hierarchical fit whether it can be trusted, and if not, what is wrong with it."""
 
 import math
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.optimise import safe_inverse
 from rlpipe.estimators.search import Maximum
+from rlpipe.estimators.tensors import eigen, safe_inverse
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model
 
@@ -19,24 +20,18 @@ COLLINEAR = 1000  # the factor by which the other terms' columns inflate a term'
 def is_curved(chart: Chart, information: Tensor) -> Tensor:
     """Whether each Hessian is one that standard errors may be taken from."""
     variances = safe_inverse(information, 1e-12).diagonal(0, 1, 2)[:, : chart.sizes[0]]
-    return (torch.linalg.eigvalsh(information) > 1e-6).all(1) & (variances < FLAT_SE**2).all(1)
+    return (eigen(information)[0] > 1e-6).all(1) & (variances < FLAT_SE**2).all(1)
 
 
 def diagnose(model: Model, chart: Chart, best: Maximum) -> list[tuple[str, str | None]]:
     """Each problem's status, and a sentence that names the quantities concerned."""
-    bounds, curved, collinear = (
-        _at_bounds(model, chart.unpack(best.x)[0]),
-        is_curved(chart, best.information),
-        _collinear(model),
-    )
-    for (name, _), away in zip(
-        model.predictors.components, (chart.has_run_away(best.x) & ~best.converged[:, None]).T, strict=True
-    ):
+    bounds, collinear = _at_bounds(model, chart.unpack(best.x)[0]), _collinear(model)
+    ran_away = chart.has_run_away(best.x) & ~best.converged[:, None]
+    for (name, _), away in zip(model.predictors.components, ran_away.T, strict=True):
         bounds[f"the spread of {name} has run away, as when subjects lie at both ends of its range"] = away.tolist()
     found: list[tuple[str, str | None]] = []
-    for k, (converged, accurate, sound) in enumerate(
-        zip(best.converged.tolist(), best.accurate.tolist(), curved.tolist(), strict=True)
-    ):
+    signs = torch.stack([best.converged, best.accurate, is_curved(chart, best.information)], 1)
+    for k, (converged, accurate, sound) in enumerate(signs.tolist()):
         if reached := [text for text, where in bounds.items() if where[k]]:
             found.append(("at_bound", f"{_listed(reached)}."))
         elif not converged:
@@ -53,7 +48,7 @@ def diagnose(model: Model, chart: Chart, best: Maximum) -> list[tuple[str, str |
 def _at_bounds(model: Model, terms: Tensor) -> dict[str, list[bool]]:
     """Whether the population's value, for some subjects' covariates, has all but reached each bound."""
     predictors, reached = model.predictors, {}
-    typical = torch.einsum("spc,sct,nt->pns", predictors.averages, predictors.all_loadings, terms)
+    typical = torch.einsum("spc,sct,nt->pns", predictors.averages, predictors.all_loadings, terms.cpu())
     for values, (name, form) in zip(typical, model.spec.free.items(), strict=True):
         link, natural = form.link, form.link.to_natural(values)
         margin = NEAR_BOUND * (link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name)))
@@ -68,10 +63,8 @@ def _flat_direction(model: Model, chart: Chart, information: Tensor) -> str:
     names += [
         f"the correlation of {predictors.components[i][0]} and {predictors.components[j][0]}" for i, j in chart.pairs
     ]
-    weights = safe_inverse(information[None], 1e-12)[0].diagonal()[: len(names)].sqrt()
-    involved = list(
-        dict.fromkeys(name for name, weight in zip(names, weights, strict=True) if weight > 0.15 * weights.max())
-    )
+    errors = safe_inverse(information, 1e-12).diagonal()[: len(names)].sqrt()
+    involved = list(dict.fromkeys(compress(names, (errors > 0.15 * errors.max()).tolist())))
     return f"{_listed(involved)} {'trade off against each other' if len(involved) > 1 else 'hardly changes the fit'}."
 
 

@@ -9,12 +9,13 @@ from torch import Tensor
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
 from rlpipe.estimators.cells import check_intervals, check_subject_effects_only
+from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.diagnose import FLAT_SE
-from rlpipe.estimators.hierarchical import chart_of
 from rlpipe.estimators.intervals import Z, reach_in_errors, t_quantiles
 from rlpipe.estimators.multistart import LANES, in_lanes, search_globally
-from rlpipe.estimators.optimise import maximise, probe, safe_inverse
-from rlpipe.estimators.result import Estimates, quantities
+from rlpipe.estimators.optimise import maximise, probe
+from rlpipe.estimators.result import Estimates, column, quantities
+from rlpipe.estimators.tensors import each, eigen, identity, safe_inverse
 from rlpipe.model import Likelihood, Model
 
 MAX_ITERATIONS = 1000
@@ -41,16 +42,16 @@ class Population:
     """The current normal prior of each data set, and its subjects' modes. Effects are `mean + factor @ u`."""
 
     def __init__(self, model: Model, likelihood: Likelihood) -> None:
-        predictors, self.chart, self.likelihood = model.predictors, chart_of(model), likelihood
+        predictors, self.chart, self.likelihood = model.predictors, Chart.of(model), likelihood
         n_sets, q = likelihood.n_sets, len(predictors.effects)
-        self.loadings, self.padding = predictors.loadings[:, :q], (0, len(predictors.coefficients) - q)
-        self.units = torch.arange(n_sets * len(model.subjects)).view(n_sets, -1)
-        self.identity = torch.eye(q, dtype=torch.float64)
+        self.units, self.identity = likelihood.units, identity(q, likelihood.units)
+        self.loadings = predictors.loadings[:, :q].to(self.identity)
+        self.padding = 0, len(predictors.coefficients) - q
         self.linked = self.identity.clone()
         for i, j in self.chart.pairs:
             self.linked[i, j] = self.linked[j, i] = 1
-        centres = [model.starts.get(name, model.typical_predictor(name)) for name in model.spec.free]
-        self.fixed = (predictors.constant @ self.identity.new_tensor(centres)).repeat(n_sets, 1)
+        centres = predictors.constant.new_tensor([model.start(name) for name in model.spec.free])
+        self.fixed = (predictors.constant @ centres).to(self.identity).repeat(n_sets, 1)
         self.factor = torch.diag(2 * self.chart.scales).repeat(n_sets, 1, 1)
         self.mean = self.expected(self.fixed)
         self.modes = self.mean.clone()
@@ -68,7 +69,7 @@ class Population:
         return value - u.square().sum(1) / 2, gradient[:, None, : u.shape[1]].bmm(factor)[:, 0] - u
 
     def search(self, n_starts: int) -> None:
-        u = search_globally(self, self.units.numel(), torch.logit, len(self.identity), n_starts).x
+        u = search_globally(self, self.units.flatten(), torch.logit, len(self.identity), n_starts).x
         self.modes = self.mean + u.view_as(self.mean) @ self.factor.mT
 
     def expect(self, sets: Tensor) -> None:
@@ -96,7 +97,7 @@ class Population:
 
     def settle(self) -> Tensor:
         """Alternate the steps, and say which data sets came to rest."""
-        live = torch.arange(len(self.units))
+        live = each(self.units)
         self.expect(live)
         for _ in range(MAX_ITERATIONS):
             change = self.update(live)
@@ -108,7 +109,6 @@ class Population:
 
 @torch.inference_mode()
 def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Estimates:
-    check_em(model, settings)
     population = Population(model, likelihood)
     for _ in range(2):  # under the fitted prior, another of a subject's modes may be the highest
         population.search(settings.starts or LANES)
@@ -125,7 +125,7 @@ def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Es
         for done, sound in zip(converged.tolist(), curved.tolist(), strict=True)
     ]
     return Estimates(
-        pl.DataFrame({"loglik": population.logliks.sum(1).numpy(), "status": status}, nan_to_null=True),
+        pl.DataFrame({"loglik": column(population.logliks.sum(1)), "status": status}),
         quantities(model.predictors, population.chart.pairs),
         table,
         subjects,
@@ -136,7 +136,8 @@ def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Es
 
 def _subject_intervals(model: Model, population: Population, of_fixed: Tensor) -> Tensor:
     """On the link scale. A mode moves with the population's means, whose covariance is `of_fixed`."""
-    averages, factor = model.predictors.averages[:, :, : len(population.identity)], population.factor[:, None]
+    factor = population.factor[:, None]
+    averages = model.predictors.averages[:, :, : factor.shape[2]].to(factor)
     reach = averages @ factor @ population.posterior
     moves = reach @ torch.linalg.solve_triangular(factor, population.loadings, upper=False)
     variance = (reach * (averages @ factor)).sum(3) + (moves @ of_fixed[:, None] * moves).sum(3)
@@ -149,29 +150,28 @@ def _intervals(population: Population, reach: Tensor) -> tuple[Tensor, Tensor, T
 
     Also the fixed terms' covariance, and whether it can be trusted.
     """
-    factor, loadings, identity = population.factor, population.loadings, population.identity
-    whiten = torch.linalg.solve_triangular(factor, identity, upper=False)[:, None]
-    weights = whiten.mT @ (identity - population.posterior) @ whiten  # each subject's marginal precision
+    factor, loadings, eye = population.factor, population.loadings, population.identity
+    whiten = torch.linalg.solve_triangular(factor, eye, upper=False)[:, None]
+    weights = whiten.mT @ (eye - population.posterior) @ whiten  # each subject's marginal precision
     covariance = factor @ factor.mT
     sd = covariance.diagonal(0, 1, 2).sqrt()
-    first, second = torch.tensor(population.chart.pairs, dtype=torch.long).reshape(-1, 2).T
+    second, first = population.chart.places
     cor = covariance[:, first, second] / (sd[:, first] * sd[:, second])
 
     # Half the covariance's derivatives in each log spread, and in each correlation's Fisher z.
-    by_spread = identity[:, :, None] * covariance[:, :, None]
-    by_cor = (identity[first, :, None] * identity[second, None]) * (sd[:, first] * sd[:, second] * (1 - cor**2))[
-        :, :, None, None
-    ]
+    by_spread = eye[:, :, None] * covariance[:, :, None]
+    size = sd[:, first] * sd[:, second] * (1 - cor**2)
+    by_cor = eye[first, :, None] * eye[second, None] * size[:, :, None, None]
     slopes = torch.cat([by_spread, by_cor], 1)
     products = weights[:, :, None] @ (slopes + slopes.mT)[:, None]
     of_spreads = torch.einsum("nsjab,nskba->njk", products, products) / 2
     basis = population.chart.basis
     of_fixed = basis.T @ (loadings.mT @ weights @ loadings).sum(1) @ basis
-    curved = (torch.linalg.eigvalsh(of_fixed.nan_to_num(0, 0, 0)) > FLAT_SE**-2).all(1)
+    curved = (eigen(of_fixed)[0] > FLAT_SE**-2).all(1)
 
     uncertainty = basis @ safe_inverse(of_fixed, 1e-12) @ basis.T
     fixed_se = uncertainty.diagonal(0, 1, 2).sqrt()
-    log_se, z_se = safe_inverse(of_spreads, 1e-12).diagonal(0, 1, 2).sqrt().split([len(identity), len(first)], 1)
+    log_se, z_se = safe_inverse(of_spreads, 1e-12).diagonal(0, 1, 2).sqrt().split([len(eye), len(first)], 1)
     sides = sd.new_tensor([-Z, Z])
     ends = [
         population.fixed[..., None] + sides.sign() * (reach * fixed_se)[..., None],

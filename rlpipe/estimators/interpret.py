@@ -1,7 +1,6 @@
 """The tables that help to read one hierarchical fit: its effects, each parameter's reliability, and odd subjects."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -9,15 +8,27 @@ import torch
 from scipy.special import stdtr
 from torch import Tensor
 
+from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.effects import Uncertainty, effect_tables
-from rlpipe.estimators.intervals import Z, reach_in_errors, t_quantiles
-from rlpipe.model import Model
+from rlpipe.estimators.intervals import Z, balanced_signs, percentile_ends, reach_in_errors, t_quantiles
+from rlpipe.estimators.marginal import Marginal
+from rlpipe.estimators.profile import profile_fixed
+from rlpipe.estimators.result import column
+from rlpipe.estimators.search import Maximum
+from rlpipe.estimators.tensors import safe_inverse
+from rlpipe.model import Likelihood, Model
 
 
 def effects_of(
-    model: Model, draws: Tensor, intervals: str, profile: Callable[[Tensor, Tensor], Tensor] | None
+    marginal: Marginal, best: Maximum, peak: Tensor, intervals: str, sound: bool, resampled: list[Tensor]
 ) -> dict[str, pl.DataFrame]:
-    """`draws` has the estimates and then points with their covariance, or the bootstrap's refits."""
+    """`resampled` holds the bootstrap's refits."""
+    model, chart = marginal.likelihood.model, marginal.chart
+    # A smooth's effects are no parameters: they can be neither profiled nor drawn anew for a bootstrap.
+    if intervals != "wald" and (chart.shared or not sound):
+        intervals = "auto"
+    points = torch.cat([best.x, *resampled])
+    draws = (chart.unpack(points)[0] if intervals == "bootstrap" else _term_draws(chart, best, sound)).cpu()
     own = draws.new_tensor([*model.predictors.degrees, (math.inf, 1)])
 
     def degrees(rows: Tensor) -> Tensor:
@@ -36,16 +47,28 @@ def effects_of(
         t = values[0] / values[1:].std(0, correction=0) * share.sqrt()
         return torch.from_numpy(2 * stdtr(count.numpy(), -t.abs().numpy()))
 
-    profiled = (lambda rows: profile(rows, t_quantiles(degrees(rows)[:, 0]))) if profile else None
-    return effect_tables(model, Uncertainty(draws, ends, p, profiled))
+    def profile(rows: Tensor) -> Tensor:
+        critical = t_quantiles(degrees(rows)[:, 0])
+        return profile_fixed(marginal, best.x, peak, best.information, rows.to(peak), critical.to(peak))[0].cpu()
+
+    return effect_tables(model, Uncertainty(draws, ends, p, profile if intervals == "profile" else None))
 
 
-def percentile_ends(draws: Tensor) -> Tensor:
-    """[quantity, end], from draws [draw, quantity]."""
-    return torch.from_numpy(np.quantile(draws.numpy(), [0.025, 0.975], 0, method="weibull").T)
+def _term_draws(chart: Chart, best: Maximum, sound: bool) -> Tensor:
+    """The terms' estimates, then points with exactly their covariance."""
+    root = torch.linalg.cholesky_ex(safe_inverse(best.information[0], 1e-12))[0] * (1 if sound else math.nan)
+    terms = chart.unpack(best.x)[0]
+    moved = chart.unpack(best.x + 1e-6 * balanced_signs(len(root)).to(root) @ root.T)[0]
+    return torch.cat([terms, terms + (moved - terms) * 1e6])
 
 
-def reliability_table(model: Model, mean: Tensor, covariance: Tensor) -> pl.DataFrame:
+def subject_tables(likelihood: Likelihood, mean: Tensor, covariance: Tensor) -> dict[str, pl.DataFrame]:
+    """From the mean and covariance of each subject's coefficients."""
+    model, logliks = likelihood.model, likelihood(likelihood.units[0], mean[:, :, None])[0][:, 0]
+    return {"reliability": _reliability(model, mean.cpu(), covariance.cpu()), "chance": _chance(model, logliks)}
+
+
+def _reliability(model: Model, mean: Tensor, covariance: Tensor) -> pl.DataFrame:
     """The share of the variance between subjects that their estimates capture, on the link scale.
 
     Its square root is the correlation to expect between the estimates and the true values.
@@ -59,11 +82,11 @@ def reliability_table(model: Model, mean: Tensor, covariance: Tensor) -> pl.Data
     return pl.DataFrame(rows, {"parameter": pl.String, "reliability": pl.Float64}, orient="row")
 
 
-def chance_table(model: Model, logliks: Tensor) -> pl.DataFrame:
+def _chance(model: Model, logliks: Tensor) -> pl.DataFrame:
     """Whether each subject's log-likelihood, at their own estimates, is clearly above that of random choice."""
     scored, unit = (model.trials.coded[name].to_numpy() for name in ("scored", "unit"))
     totals = np.bincount(unit[scored], model.chance_loglik.to_numpy()[scored])[np.bincount(unit[scored]) > 0]
-    own, chance = pl.Series(logliks.numpy()), pl.Series(totals, nan_to_null=True)
+    own, chance = column(logliks), pl.Series(totals, nan_to_null=True)
     return pl.DataFrame(
         {"subject": model.subjects, "loglik": own, "chance": chance, "at_chance": own - chance < Z**2 / 2}
     )

@@ -4,23 +4,21 @@ import math
 from functools import cache
 from statistics import NormalDist
 
+import numpy as np
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.optimise import safe_inverse
 from rlpipe.estimators.profile import profile_correlations, profile_fixed, profile_spreads
-from rlpipe.model import Model, Predictors
+from rlpipe.estimators.tensors import each, identity, safe_inverse
 
 Z = NormalDist().inv_cdf(0.975)
 AT_ONE = 0.9995
 
 
-def population_intervals(
-    marginal: Marginal, predictors: Predictors, x: Tensor, peak: Tensor, curvature: Tensor, method: str
-) -> Tensor:
+def population_intervals(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, method: str) -> Tensor:
     """[problem, quantity, (estimate, se, lower, upper)]. The curvature must be positive definite."""
     chart = marginal.chart
     estimate, jacobian = chart.quantities(x), _jacobian(chart, x)
@@ -30,10 +28,9 @@ def population_intervals(
         v[:, :, None].split(chart.sizes[:3], 1) for v in (estimate, se)
     )
 
-    degrees = x.new_tensor(predictors.degrees).view(-1, 2)
+    degrees = x.new_tensor(marginal.likelihood.model.predictors.degrees).view(-1, 2)
     if method == "profile":
-        each = torch.eye(len(degrees), dtype=x.dtype)
-        fixed_ends = profile_fixed(marginal, x, peak, curvature, each, t_quantiles(degrees[:, 0]))
+        fixed_ends = profile_fixed(marginal, x, peak, curvature, identity(len(degrees), x), t_quantiles(degrees[:, 0]))
     else:
         fixed_ends = fixed + sides * (Z if method == "wald" else reach_in_errors(degrees)[:, None]) * fixed_se
     if method in ("wald", "bootstrap"):  # the bootstrap replaces these
@@ -44,9 +41,7 @@ def population_intervals(
     else:
         spread_ends = profile_spreads(marginal, x, peak, curvature, Z)
         cor_ends = profile_correlations(marginal, x, peak, spread_ends, Z)
-    se[:, chart.angles] = se[:, chart.angles].masked_fill(
-        cor[:, :, 0].abs() > AT_ONE, math.nan
-    )  # there it would be zero
+    se[:, chart.angles].masked_fill_(cor[:, :, 0].abs() > AT_ONE, math.nan)  # there it would be zero
     return torch.cat([torch.stack([estimate, se], 2), torch.cat([fixed_ends, spread_ends, cor_ends], 1)], 2)
 
 
@@ -57,8 +52,13 @@ def _jacobian(chart: Chart, x: Tensor) -> Tensor:
     return ((moved - chart.quantities(x)[:, None]) / steps[:, :, None]).mT
 
 
+def percentile_ends(draws: Tensor) -> Tensor:
+    """[..., end], from draws [draw, ...]."""
+    return draws.new_tensor(np.quantile(draws.numpy(force=True), [0.025, 0.975], 0, method="weibull")).movedim(0, -1)
+
+
 def t_quantiles(degrees: Tensor) -> Tensor:
-    return torch.where(degrees.isinf(), Z, torch.from_numpy(stdtrit(degrees.numpy(), 0.975)))
+    return torch.where(degrees.isinf(), Z, degrees.new_tensor(stdtrit(degrees.numpy(force=True), 0.975)))
 
 
 def reach_in_errors(degrees: Tensor) -> Tensor:
@@ -83,27 +83,25 @@ def plausible_points(chart: Chart, x: Tensor, curvature: Tensor, ends: Tensor) -
         if any(block[0] == i for block in chart.blocks):
             angle, signs = angles[:, k - chart.angles.start, None], (spreads[:, [i]] * spreads[:, [j]]).sign()
             spans[:, k] = angle + angle.sin().sign() * ((signs * ends[:, k]).acos() - angle.cos().acos())
-    for block in (
-        block for block in chart.blocks if block[0] in chart.shared.components
-    ):  # they scale other coordinates
-        spans[:, [chart.spreads.start + c for c in block]] = math.nan
+    for block in chart.blocks:
+        if block[0] in chart.shared.components:  # their spreads scale other coordinates
+            spans[:, [chart.spreads.start + c for c in block]] = math.nan
 
     covariance, known = safe_inverse(curvature, 1.0), spans.isfinite().all(2)
     stretch = spans.diff()[:, :, 0].abs() / (2 * Z * covariance.diagonal(0, 1, 2).sqrt())
     root = torch.where(known, stretch, 1)[:, :, None] * torch.linalg.cholesky_ex(covariance)[0]
-    return torch.where(known, spans.mean(2), x)[:, None] + balanced_signs(x.shape[1]) @ root.mT
+    return torch.where(known, spans.mean(2), x)[:, None] + balanced_signs(x.shape[1]).to(x) @ root.mT
 
 
-def subject_intervals(
-    marginal: Marginal, model: Model, x: Tensor, plausible: Tensor, mean: Tensor, covariance: Tensor
-) -> Tensor:
+def subject_intervals(marginal: Marginal, x: Tensor, plausible: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:
     """[problem, subject, parameter, (estimate, lower, upper)], on the natural scale.
 
     To each posterior at the estimates, add how it differs at `plausible` points [problem, point, coordinate]. The
     sites give that in closed form.
     """
-    averages, points = model.predictors.averages, torch.cat([x[:, None], plausible], 1)
-    placement = marginal.place(torch.arange(len(x)).repeat_interleave(points.shape[1]), points.flatten(0, 1))
+    model = marginal.likelihood.model
+    averages, points = model.predictors.averages.to(x), torch.cat([x[:, None], plausible], 1)
+    placement = marginal.place(each(x).repeat_interleave(points.shape[1]), points.flatten(0, 1))
     places = placement.to_coefficients.unflatten(0, (*points.shape[:2], len(averages)))
     places = torch.einsum("spc,ndscz->ndspz", averages, places)
     centres, variances = places[..., 0], places[..., 1:].square().sum(-1) + 1e-10

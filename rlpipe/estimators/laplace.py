@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.optimise import safe_inverse
 from rlpipe.estimators.subject import Moments, Placement
+from rlpipe.estimators.tensors import each, identity, safe_inverse
 from rlpipe.model import Likelihood
 
 MAX_NEWTON_STEPS = 40
@@ -25,20 +25,20 @@ def laplace(likelihood: Likelihood, units: Tensor, mean: Tensor, start: Placemen
     _, around = likelihood(units, at + THIRD_DERIVATIVE_STEP * torch.cat([axes, -axes], 2))
     bend = (around - slope).sum(2, keepdim=True) / THIRD_DERIVATIVE_STEP**2
     gradients = torch.cat([slope + bend / 2, -curvature.mT @ axes[:, :q]], 2)
-    points = torch.eye(1 + q, dtype=torch.float64).expand(len(units), -1, -1)
+    points = identity(1 + q, mean).expand(len(units), -1, -1)
     return placement, Moments(loglik - mode.square().sum((1, 2)) / 2, points, gradients, torch.ones_like(loglik))
 
 
 def _find_modes(likelihood: Likelihood, units: Tensor, mean: Tensor, factor: Tensor, u: Tensor) -> Tensor:
     """Newton's method, halving any step that does not climb."""
     q = factor.shape[1]
-    height, step = torch.full((len(u),), -torch.inf, dtype=torch.float64), torch.zeros_like(u)
-    live = torch.arange(len(u))
+    height, step = u.new_full((len(u),), -torch.inf), torch.zeros_like(u)
+    live = each(u)
     for _ in range(MAX_NEWTON_STEPS):
         trial, own = u[live] + step[live], factor[live]
         loglik, slope, curvature = _expand(likelihood, units[live], _coefficients(mean[live], own, trial), q)
         new_height = loglik - trial.square().sum((1, 2)) / 2
-        precision = torch.eye(q, dtype=torch.float64) + own.mT @ curvature[:, :, :q] @ own
+        precision = identity(q, u) + own.mT @ curvature[:, :, :q] @ own
         newton = safe_inverse(precision, 0.05) @ (own.mT @ slope[:, :q] - trial)
         newton /= newton.norm(dim=1, keepdim=True).clamp(min=1)
         climbed = new_height >= height[live] - 1e-10
@@ -56,7 +56,7 @@ def _coefficients(mean: Tensor, factor: Tensor, u: Tensor) -> Tensor:
 
 def _expand(likelihood: Likelihood, units: Tensor, at: Tensor, q: int) -> tuple[Tensor, Tensor, Tensor]:
     """The log-likelihood, its gradient, and minus the effects' rows of its Hessian."""
-    steps = SECOND_DERIVATIVE_STEP * torch.eye(at.shape[1], q, dtype=torch.float64)
+    steps = SECOND_DERIVATIVE_STEP * identity(at.shape[1], at)[:, :q]
     loglik, gradient = likelihood(units, torch.cat([at, at + steps, at - steps], 2))
     here, above, below = gradient.split([1, q, q], 2)
     return loglik[:, 0], here, ((below - above) / (2 * SECOND_DERIVATIVE_STEP)).mT

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.laplace import laplace
-from rlpipe.estimators.nodes import Method, ladder, rotations
-from rlpipe.estimators.population_priors import LogPrior
+from rlpipe.estimators.nodes import Method, ladder, nodes_of, rotations
+from rlpipe.estimators.population_priors import LogPrior, population_prior
 from rlpipe.estimators.shared import Determinant
 from rlpipe.estimators.subject import Moments, Placement, integrate, refit_site
+from rlpipe.estimators.tensors import each
 from rlpipe.model import Likelihood
 
 Integration = Literal["laplace", "quadrature", "importance"]
@@ -37,29 +38,21 @@ class Marginal:
     prior: LogPrior | None
 
     @classmethod
-    def of(
-        cls,
-        likelihood: Likelihood,
-        loadings: Tensor,
-        chart: Chart,
-        integration: Integration,
-        prior: LogPrior | None = None,
-        held_out: Tensor | None = None,
-    ) -> "Marginal":
-        n_subjects, n_coefficients, _ = loadings.shape
-        units = torch.arange(likelihood.n_sets * n_subjects).view(-1, n_subjects)
-        sites = torch.zeros(*units.shape, len(chart.own), 1 + n_coefficients, dtype=torch.float64)
-        weights = sites.new_ones(units.shape) if held_out is None else (~held_out).to(torch.float64)
+    def of(cls, likelihood: Likelihood, integration: Integration, held_out: Tensor | None = None) -> "Marginal":
+        model, units = likelihood.model, likelihood.units
+        chart, loadings = Chart.of(model), model.predictors.all_loadings.to(units.device).contiguous()
+        sites = loadings.new_zeros(*units.shape, len(chart.own), 1 + loadings.shape[1])
+        weights = sites.new_ones(units.shape) if held_out is None else (~held_out).to(sites)
         state = units, sites, torch.zeros_like(units), weights, Determinant.empty(chart, len(units))
-        return cls(likelihood, loadings.contiguous(), chart, integration, *state, prior)
+        return cls(likelihood, loadings, chart, integration, *state, population_prior(model))
 
     def copies(self, problems: Tensor, chart: Chart | None = None) -> "Marginal":
         """New problems, which start as these are now."""
         return replace(self, chart=chart or self.chart, **{name: getattr(self, name)[problems] for name in STATE})
 
-    def adopt(self, problems: Tensor, other: "Marginal", theirs: Tensor) -> None:
+    def adopt(self, problem: int, other: "Marginal", theirs: int) -> None:
         for name in STATE:
-            getattr(self, name)[problems] = getattr(other, name)[theirs]
+            getattr(self, name)[problem] = getattr(other, name)[theirs]
 
     @property
     def node_counts(self) -> tuple[int, ...]:
@@ -122,7 +115,7 @@ class Marginal:
         least = ANCHOR_SPREAD * self.chart.scales[list(self.chart.own.components)]
         mean, factor = self._prior(terms, torch.linalg.cholesky_ex(factor @ factor.mT + least.square().diag())[0])
         units, rungs = self.units[problems].flatten(), self.rungs[problems].flatten()
-        sites, live = self.sites[problems].flatten(0, 1), torch.arange(len(units))
+        sites, live = self.sites[problems].flatten(0, 1), each(units)
         for _ in range(MAX_ANCHOR_PASSES):
             placement = Placement.of(mean[live], factor[live], sites[live])
             moments = self._moments(units[live], placement, rungs[live], ANCHOR_FLOOR)
@@ -165,7 +158,7 @@ class Marginal:
         places = placement.to_effects, placement.to_coefficients
         if self._method == "quadrature":
             return self._by_rung(units, *places, rungs, floor)
-        turns = rotations(len(self.loadings), len(self.chart.own))[units % len(self.loadings)]
+        turns = rotations(len(self.loadings), len(self.chart.own), units.device)[units % len(self.loadings)]
         found = self._by_rung(units, places[0].bmm(turns), places[1].bmm(turns), rungs, floor)
         return found._replace(points=turns.bmm(found.points).bmm(turns.mT), gradients=found.gradients.bmm(turns.mT))
 
@@ -173,14 +166,14 @@ class Marginal:
         self, units: Tensor, to_effects: Tensor, to_coefficients: Tensor, rungs: Tensor, floor: float
     ) -> Moments:
         rules, used = ladder(self._method, len(self.chart.own)), rungs.unique().tolist()
+
+        def under(rung: int, group: Tensor | slice) -> Moments:
+            nodes = nodes_of(rules[rung], units.device)
+            return integrate(self.likelihood, units[group], to_effects[group], to_coefficients[group], nodes, floor)
+
         if len(used) == 1:
-            return integrate(self.likelihood, units, to_effects, to_coefficients, rules[used[0]].nodes(), floor)
+            return under(used[0], slice(None))
         groups = [(rungs == rung).nonzero()[:, 0] for rung in used]
-        parts = [
-            integrate(
-                self.likelihood, units[group], to_effects[group], to_coefficients[group], rules[rung].nodes(), floor
-            )
-            for group, rung in zip(groups, used, strict=True)
-        ]
+        parts = map(under, used, groups)
         back = torch.cat(groups).argsort()
         return Moments(*(torch.cat(field)[back] for field in zip(*parts, strict=True)))

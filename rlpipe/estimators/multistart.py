@@ -8,7 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.optimise import Objective, maximise, probe, safe_inverse
+from rlpipe.engine import capacity
+from rlpipe.estimators.optimise import Objective, maximise, probe
+from rlpipe.estimators.tensors import each, identity, safe_inverse
 from rlpipe.model import Likelihood
 
 LANES = 8
@@ -34,7 +36,7 @@ class Peaks(NamedTuple):
 def in_lanes(likelihood: Likelihood, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
     """The likelihood at points [point, coefficient]. Neighbours of one unit share a pass over its trials."""
     _, runs, counts = units.unique_consecutive(return_inverse=True, return_counts=True)
-    rank = torch.arange(len(units)) - (counts.cumsum(0) - counts)[runs]
+    rank = each(units) - (counts.cumsum(0) - counts)[runs]
     lane = rank % LANES
     first = lane == 0
     job = first.cumsum(0) - 1
@@ -48,19 +50,18 @@ def default_starts(n_coordinates: int) -> int:
     return LANES * max(1, n_coordinates)
 
 
-def search_globally(objective: Objective, n_units: int, guess: Guess, n_coordinates: int, n_starts: int) -> Peaks:
+def search_globally(objective: Objective, units: Tensor, guess: Guess, n_coordinates: int, n_starts: int) -> Peaks:
     """Every unit meets the same starts and decides alone when to stop, so its batch does not matter."""
-    units = torch.arange(n_units)
     if not n_coordinates:
-        x = torch.zeros(n_units, 0, dtype=torch.float64)
+        x = units.new_zeros(len(units), 0, dtype=torch.float64)
         value = objective(units, x)[0]
         return Peaks(x, value, value.isfinite())
-    jumps = guess(torch.tensor(JUMPS, dtype=torch.float64)[:, None].expand(-1, n_coordinates))
+    jumps = guess(units.new_tensor(JUMPS, dtype=torch.float64)[:, None].expand(-1, n_coordinates))
 
     def starts(units: Tensor, wave: int) -> Tensor:
         n_guesses = min(MAX_GUESSES, n_starts * (DEEP_GUESSES if wave else FIRST_GUESSES))
-        shares, near = _scatter(n_coordinates, n_guesses, wave)
-        parts = units.split(max(1, POINTS_AT_ONCE // n_guesses))
+        shares, near = (part.to(units.device) for part in _scatter(n_coordinates, n_guesses, wave))
+        parts = units.split(max(1, POINTS_AT_ONCE * capacity(units.device.type) // n_guesses))
         return torch.cat([_hilltops(objective, part, guess(shares), near, n_starts) for part in parts])
 
     x, value, n_agreeing = climb(objective, units, starts(units, 0))
@@ -102,7 +103,7 @@ def _neighbours(x: Tensor, jumps: Tensor) -> Tensor:
 
     Near a bound the link flattens every slope, so nothing else would lead a parameter back from there.
     """
-    moved = torch.eye(x.shape[1], dtype=torch.bool)[:, None]
+    moved = identity(x.shape[1], x).bool()[:, None]
     moved = torch.cat([moved, ~moved]) if len(moved) > 2 else moved
     return torch.where(moved, jumps, x[:, None, None]).flatten(1, 2)
 
@@ -123,12 +124,12 @@ def climb(objective: Objective, units: Tensor, starts: Tensor, free: Tensor | No
     heights = _ranked(summit.value).view(starts.shape[:2])
     height, best = heights.max(1)
     n_agreeing = (heights > height[:, None] - SAME_HILL).sum(1)
-    return summit.x.view(starts.shape)[torch.arange(len(units)), best], height, n_agreeing
+    return summit.x.view(starts.shape)[each(units), best], height, n_agreeing
 
 
 def _polish(objective: Objective, units: Tensor, x: Tensor) -> Peaks:
     """Climb from fresh curvatures until that gains nothing, which is a test that also holds at a kink."""
-    value, live = x.new_zeros(len(units)), torch.arange(len(units))
+    value, live = x.new_zeros(len(units)), each(units)
     for _ in range(MAX_ROUNDS):
         height, gradient, curvature = probe(objective, units[live], x[live], 1e-4)
         inverse = safe_inverse(curvature, 1e-9)

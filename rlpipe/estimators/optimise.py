@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rlpipe.estimators.tensors import identity, symmetric
+
 Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From problem numbers [n] and points [n, coordinate] to values [n] and gradients [n, coordinate]."""
 
@@ -67,34 +69,24 @@ def _bfgs(inverse: Tensor, step: Tensor, change: Tensor, expected: Tensor) -> Te
     trust = torch.where(seen < 0.2 * foreseen, 0.8 * foreseen / (foreseen - seen), 1.0)
     change = expected.lerp(change, trust[:, None])
     scaled = step / (step * change).sum(1, keepdim=True)
-    mix = torch.eye(step.shape[1], dtype=step.dtype) - scaled[:, :, None] * change[:, None]
+    mix = identity(step.shape[1], step) - scaled[:, :, None] * change[:, None]
     return torch.baddbmm(scaled[:, :, None] * step[:, None], mix.bmm(inverse), mix.mT)
 
 
 def probe(objective: Objective, problems: Tensor, x: Tensor, step: float = 1e-3) -> tuple[Tensor, Tensor, Tensor]:
     """The value, the gradient, and a rough information matrix (minus the Hessian) by forward differences."""
-    offsets = step * torch.eye(x.shape[1] + 1, dtype=x.dtype)[:, 1:]
+    offsets = step * identity(x.shape[1] + 1, x)[:, 1:]
     values, gradients = _around(objective, problems, x[:, None] + offsets)
-    return values[:, 0], gradients[:, 0], _symmetric((gradients[:, :1] - gradients[:, 1:]) / step)
+    return values[:, 0], gradients[:, 0], symmetric((gradients[:, :1] - gradients[:, 1:]) / step)
 
 
 def information(objective: Objective, problems: Tensor, x: Tensor, steps: Tensor) -> Tensor:
     """Minus the Hessian, by central differences of the gradient with steps [problem, coordinate]."""
     offsets = torch.diag_embed(steps)
     above, below = _around(objective, problems, x[:, None] + torch.cat([offsets, -offsets], 1))[1].chunk(2, 1)
-    return _symmetric((below - above) / (2 * steps[:, :, None]))
-
-
-def safe_inverse(matrix: Tensor, floor: float) -> Tensor:
-    """The inverse, with each eigenvalue replaced by its size, and raised to `floor`."""
-    sizes, directions = torch.linalg.eigh(matrix.nan_to_num(0, 0, 0))
-    return (directions / sizes.abs().clamp(min=floor)[:, None]).bmm(directions.mT)
+    return symmetric((below - above) / (2 * steps[:, :, None]))
 
 
 def _around(objective: Objective, problems: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     values, gradients = objective(problems.repeat_interleave(points.shape[1]), points.flatten(0, 1))
     return values.view(points.shape[:2]), gradients.view(points.shape)
-
-
-def _symmetric(matrix: Tensor) -> Tensor:
-    return (matrix + matrix.mT) / 2

@@ -24,9 +24,9 @@ class Penalty(NamedTuple):
     unit: float
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        step = STEP * self.unit
-        below, here, above = self.log_density(x @ self.weights.T + x.new_tensor([-step, 0, step])[:, None, None])
-        return here.sum(1), (above - below) @ self.weights / (2 * step)
+        step, weights = STEP * self.unit, self.weights.to(x)
+        below, here, above = self.log_density(x @ weights.T + x.new_tensor([-step, 0, step])[:, None, None])
+        return here.sum(1), (above - below) @ weights / (2 * step)
 
 
 def penalties(model: Model, designs: list[Cells]) -> list[Penalty]:

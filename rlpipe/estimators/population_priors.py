@@ -44,7 +44,7 @@ def population_prior(model: Model) -> LogPrior | None:
 
     def log_prior(fixed: Tensor, spreads: Tensor) -> Tensor:
         values = torch.cat([fixed, spreads], 1)
-        return torch.cat([prior.log_density(values @ prior.rows.T) for prior in priors], 1).sum(1)
+        return torch.cat([prior.log_density(values @ prior.rows.to(values).T) for prior in priors], 1).sum(1)
 
     return log_prior if priors else None
 

@@ -16,6 +16,7 @@ from torch.nn.functional import pad
 from rlpipe.estimators.bayes_priors import Priors
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.subject import Moments, Placement
+from rlpipe.estimators.tensors import identity, positive_part
 from rlpipe.model import Likelihood
 
 Density = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -50,8 +51,9 @@ class Posterior:
     is the tanh of its own.
     """
 
-    def __init__(self, likelihood: Likelihood, units: Tensor, loadings: Tensor, chart: Chart, priors: Priors) -> None:
+    def __init__(self, likelihood: Likelihood, units: Tensor, chart: Chart, priors: Priors) -> None:
         self.likelihood, self.units, self.chart, self.priors = likelihood, units, chart, priors
+        loadings = likelihood.model.predictors.all_loadings.to(chart.basis)
         n_subjects, n_coefficients, n_terms = loadings.shape
         self.sizes = [*chart.sizes, n_subjects * len(chart.own)]
         self.sites = [loadings.new_zeros(n_subjects, len(chart.own), 1 + n_coefficients)]
@@ -185,10 +187,9 @@ def _regress(values: Tensor, slopes: Tensor) -> Tensor:
     """Sites, from the regression of slopes [unit, draw, effect] on values [unit, draw, coefficient]."""
     q, centre, size = slopes.shape[2], values.mean(1, keepdim=True), values.std(1, keepdim=True) + 1e-100
     standard = (values - centre) / size
-    scatter = standard.mT @ standard + 1e-3 * torch.eye(values.shape[2], dtype=torch.float64)
+    scatter = standard.mT @ standard + 1e-3 * identity(values.shape[2], values)
     curvature = -torch.linalg.solve(scatter, standard.mT @ slopes).mT * size[:, :, :q].mT
     own = curvature[:, :, :q]
-    sizes, directions = torch.linalg.eigh(own + own.mT)
-    own.copy_((directions * sizes.clamp(min=0)[:, None] / 2) @ directions.mT)
+    own.copy_(positive_part(own))
     curvature = curvature / (size * size[:, :, :q].mT)
     return torch.cat([slopes.mean(1)[:, :, None] + curvature @ centre.mT, curvature], 2)

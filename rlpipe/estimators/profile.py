@@ -7,7 +7,8 @@ from torch import Tensor
 
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.optimise import maximise, probe, safe_inverse
+from rlpipe.estimators.optimise import maximise, probe
+from rlpipe.estimators.tensors import each, identity, safe_inverse
 
 MAX_POINTS = 20
 FAR = 30.0  # in the chart's coordinates; an interval that reaches this far has no end
@@ -31,7 +32,7 @@ def profile_fixed(
 def profile_spreads(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, critical: float) -> Tensor:
     """[problem, effect, end]"""
     chart = marginal.chart
-    directions = torch.eye(x.shape[1], dtype=x.dtype)[chart.spreads]
+    directions = identity(x.shape[1], x)[chart.spreads]
     side = torch.where(x @ directions.T < 0, -1.0, 1.0)[:, :, None]
     limits = side * x.new_tensor([0, FAR])
     ends = _ends(marginal, x, peak, curvature, directions, limits, x.new_full((len(directions),), critical)).abs()
@@ -49,19 +50,19 @@ def profile_correlations(marginal: Marginal, x: Tensor, peak: Tensor, spreads: T
         if not len(problems := wanted.any(1).nonzero()[:, 0]):
             continue
         own, y = marginal.copies(problems, chart), chart.pack(*marginal.chart.describe(x[problems]))
-        own.anchor(torch.arange(len(y)), y)
+        own.anchor(each(y), y)
         angles = [chart.angles.start + chart.pairs.index(pairs[k]) for k in led]
         limits = y.new_tensor([math.pi, 0]).expand(len(y), len(led), 2)
         found = _ends(
             own,
             y,
             peak[problems],
-            probe(own, torch.arange(len(y)), y)[2],
-            torch.eye(y.shape[1], dtype=y.dtype)[angles],
+            probe(own, each(y), y)[2],
+            identity(y.shape[1], y)[angles],
             torch.where(wanted[problems, :, None], limits, y[:, angles, None]),
             y.new_full((len(led),), critical),
         )
-        places = problems[:, None], torch.tensor(led)
+        places = problems[:, None], problems.new_tensor(led)
         ends[places] = torch.where(wanted[problems, :, None], found.cos(), ends[places])
     return ends
 
@@ -79,7 +80,7 @@ def _ends(
 
     The root deviance is nearly linear in the distance walked, so Newton's method on it takes a step or two.
     """
-    source, which, _ = (index.flatten() for index in torch.meshgrid(*map(torch.arange, limits.shape), indexing="ij"))
+    source, which, _ = torch.ones_like(limits).nonzero().T
     marginal, peak, critical = marginal.copies(source), peak[source], critical[which]
     origin = (x[source] * directions[which]).sum(1)
     sign, room = (limits.flatten() - origin).sign(), (limits.flatten() - origin).abs()

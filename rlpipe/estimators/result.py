@@ -43,8 +43,6 @@ class Estimates:
     """[data set, subject, free parameter, (estimate, lower, upper)], on the natural scale."""
     coefficients: Tensor
     """[data set, subject, coefficient]"""
-    fixed_draws: Tensor | None = None
-    """[data set, draw, term]: the fixed terms' estimates, then draws that stand for their uncertainty."""
     subject_logliks: Tensor | None = None
     """[data set, subject]: each one's part of the log-likelihood. Models are compared by these."""
     subject_fits: pl.DataFrame | None = None
@@ -54,6 +52,15 @@ class Estimates:
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """Further result tables of a single data set, by their names in `results.TABLES`."""
 
+    def __post_init__(self) -> None:
+        """Wherever they were found, they are read on the CPU."""
+        vars(self).update({name: x.cpu() for name, x in vars(self).items() if isinstance(x, Tensor)})
+
+
+def column(values: Tensor) -> pl.Series:
+    """With nulls for NaN."""
+    return pl.Series(values.numpy(force=True), nan_to_null=True)
+
 
 def quantity_labels(quantities: list[Quantity]) -> pl.DataFrame:
     return pl.DataFrame(quantities, dict.fromkeys(Quantity._fields, pl.String), orient="row")
@@ -62,6 +69,6 @@ def quantity_labels(quantities: list[Quantity]) -> pl.DataFrame:
 def long_table(values: Tensor, names: list[str], *axes: pl.DataFrame) -> pl.DataFrame:
     """A row for each cell of the leading axes, labelled by theirs; the last axis holds the columns `names`."""
     positions = np.indices(values.shape[:-1]).reshape(len(axes), -1)
-    labels = [column for axis, position in zip(axes, positions, strict=True) for column in axis[position]]
-    numbers = values.flatten(0, -2).to(torch.float64).numpy()
-    return pl.DataFrame([*labels, *(pl.Series(n, numbers[:, k], nan_to_null=True) for k, n in enumerate(names))])
+    labels = [label for axis, position in zip(axes, positions, strict=True) for label in axis[position]]
+    numbers = values.flatten(0, -2).to(torch.float64).T
+    return pl.DataFrame([*labels, *(column(own).alias(name) for name, own in zip(names, numbers, strict=True))])

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.posterior import Density, Layer, Point, Posterior
+from rlpipe.estimators.tensors import eigen, identity, spectral
 
 WINDOWS = (0.04, 0.08, 0.14, 0.22, 0.34, 0.52, 0.85)  # where in the warm-up the coordinates are refitted
 ACCEPTANCE = 0.8
@@ -26,7 +27,7 @@ class Sampler:
     def __init__(self, posterior: Posterior, start: Point, rng: np.random.Generator) -> None:
         self.posterior, self.point, self.rng = posterior, start, rng
         self.n_population = sum(posterior.sizes[:4])
-        self.root = 0.1 * torch.eye(self.n_population, dtype=torch.float64)
+        self.root = 0.1 * identity(self.n_population, start.value)
         """Of the inverse mass matrix of the population's coordinates."""
         self.step, self.duration = 0.2, 0.5
         self.subject_steps = start.value.new_full((len(posterior.units),), 0.3)
@@ -108,8 +109,8 @@ class Sampler:
         n_steps: int,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The proposal, its log Metropolis ratio, and whether it is accepted."""
-        momentum = torch.from_numpy(self.rng.standard_normal(x.shape))
-        jitter, luck = torch.from_numpy(self.rng.random((2, *value.shape)))
+        momentum = torch.from_numpy(self.rng.standard_normal(x.shape)).to(x)
+        jitter, luck = torch.from_numpy(self.rng.random((2, *value.shape))).to(x)
         # A step of random size breaks any resonance, and now and then is small enough for a narrow neck.
         size = (1.4 * jitter.sqrt() * step)[..., None]
         before = value - momentum.square().sum(-1) / 2
@@ -139,7 +140,7 @@ class Sampler:
         outer, inner = _power(steep, -0.5), _power(steep, 0.5)
         product = inner @ wide @ inner
         self.root = scale[:, None] * outer @ _power(product, 0.25)
-        widest = max(1, float(torch.linalg.eigvalsh(product)[-1])) ** 0.25  # the largest SD in the new coordinates
+        widest = max(1, float(eigen(product)[0][-1])) ** 0.25  # the largest SD in the new coordinates
         self.duration = QUARTER_TURN * (widest if settled else 1)
 
 
@@ -158,5 +159,4 @@ def _chance(log_ratio: Tensor) -> Tensor:
 
 
 def _power(matrix: Tensor, power: float) -> Tensor:
-    sizes, directions = torch.linalg.eigh(matrix)
-    return (directions * sizes.clamp(min=1e-10) ** power) @ directions.T
+    return spectral(matrix, lambda sizes: sizes.clamp(min=1e-10) ** power)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.optimise import information, maximise, probe, safe_inverse
+from rlpipe.estimators.optimise import information, maximise, probe
+from rlpipe.estimators.tensors import each, eigen, safe_inverse
 
 MAX_ROUNDS = 30
 PATIENCE = 2
@@ -54,7 +55,7 @@ class Maximum:
     @classmethod
     def at(cls, x: Tensor, marginal: Marginal, *, settled: bool) -> "Maximum":
         zeros = (x.new_zeros(len(x), *shape) for shape in (x.shape[1:] * 2, marginal.units.shape[1:], (2,)))
-        return cls(x.clone(), *zeros, *torch.full((2, len(x)), settled))
+        return cls(x.clone(), *zeros, *x.new_full((2, len(x)), settled, dtype=torch.bool))
 
 
 def search(marginal: Marginal, x: Tensor) -> Maximum:
@@ -72,13 +73,13 @@ def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
     It has a spike wherever a subject's mode is about to split, which shows as a posterior wider than the prior.
     """
     chart = marginal.chart
-    posterior = marginal.posterior(torch.arange(len(best.x)), best.x)[2].diagonal(0, 2, 3)[:, :, : len(chart.own)]
+    posterior = marginal.posterior(each(best.x), best.x)[2].diagonal(0, 2, 3)[:, :, : len(chart.own)]
     prior = chart.unpack(best.x)[1].square().sum(2)
     suspect = ((posterior.amax(1) > 1.25 * prior + 1e-6).any(1) & best.converged).nonzero()[:, 0]
     covariance = safe_inverse(best.information[suspect], 1.0)
     ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, chart.spreads]
-    longest = ridges[torch.arange(len(suspect)), ridges.norm(dim=2).argmax(1)]
-    points = best.x[suspect, None] + torch.linspace(-2, 2, 8)[:, None] * longest[:, None]
+    longest = ridges[each(suspect), ridges.norm(dim=2).argmax(1)]
+    points = best.x[suspect, None] + torch.linspace(-2, 2, 8).to(longest)[:, None] * longest[:, None]
     return suspect.repeat_interleave(8), points.flatten(0, 1)
 
 
@@ -94,10 +95,10 @@ def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -
         return list(zip(maximum.converged[problems].tolist(), value.tolist(), strict=True))
 
     to_beat = dict(zip(owners.unique().tolist(), merit(marginal, owners.unique(), best), strict=True))
-    for k, (converged, value) in enumerate(merit(rivals, torch.arange(len(owners)), found)):
+    for k, (converged, value) in enumerate(merit(rivals, each(owners), found)):
         if (converged, value - 1e-4) > to_beat[owner := int(owners[k])]:
             to_beat[owner] = converged, value
-            marginal.adopt(owners[k], rivals, torch.tensor(k))
+            marginal.adopt(owner, rivals, k)
             for field in fields(best):
                 getattr(best, field.name)[owner] = getattr(found, field.name)[k]
 
@@ -105,7 +106,7 @@ def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -
 def _climb(marginal: Marginal, x: Tensor) -> Maximum:
     best = Maximum.at(x, marginal, settled=False)
     inverse = torch.zeros_like(best.information)
-    live, rough = torch.arange(len(x)), ~best.converged
+    live, rough = each(x), ~best.converged
     stalls = torch.zeros_like(live)
     stale_gain = SHARED_STALE_GAIN if marginal.chart.shared else STALE_GAIN
     for round_number in range(MAX_ROUNDS):
@@ -152,7 +153,7 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     curvature.diagonal(0, 1, 2)[:, marginal.chart.angles] += ANGLE_RIDGE
     inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
     step = inverse[problems].bmm(gradient[:, :, None])[:, :, 0]
-    sizes, directions = torch.linalg.eigh(curvature)
+    sizes, directions = eigen(curvature)
     # Among the fixed terms, a curvature just below zero is a flat ridge, which no push would mend.
     among_fixed = directions[:, : marginal.chart.sizes[0], 0].norm(dim=1) > 0.5
     saddle = sizes[:, 0] < torch.where(among_fixed, -10 * MIN_CURVATURE, 0)
@@ -185,9 +186,9 @@ def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     # Past 100 subjects, hold each one's accuracy, so that time grows no faster than the data.
     growth = max(1, rungs.shape[1] / 100) ** x.new_tensor([1] + [0.25] * x.shape[1])
     tolerance = x.new_tensor([target.errors[0]] + [target.errors[1]] * x.shape[1]) * growth
-    each = torch.cat([value_error[:, :, None], moves], 2)
-    error = torch.maximum(each.sum(1).abs(), each.norm(dim=1))  # errors that happen to cancel are no sign of accuracy
-    blame, excess = (each.abs() / tolerance).amax(2), (error / tolerance).amax(1)
+    parts = torch.cat([value_error[:, :, None], moves], 2)
+    error = torch.maximum(parts.sum(1).abs(), parts.norm(dim=1))  # errors that happen to cancel show no accuracy
+    blame, excess = (parts.abs() / tolerance).amax(2), (error / tolerance).amax(1)
     slack = (x.new_tensor(marginal.node_counts)[rungs].mean(1) / target.cheap_nodes).sqrt().clamp(1, target.slack)
     share = torch.minimum(slack / rungs.shape[1] ** target.adding, blame.mean(1)) * 0.8
     climb = (excess > slack)[:, None] & (blame > share[:, None]) & (rungs + 1 < top)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.chart import Chart
+from rlpipe.estimators.tensors import identity, positive_part
 
 Natural = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 """From problems, terms and factors to the subjects' log integral and its gradient in the last two."""
@@ -32,12 +33,12 @@ class Determinant:
     def empty(cls, chart: Chart, n_problems: int) -> "Determinant":
         m, q = len(chart.shared), len(chart.own)
         shapes = (m, m), (chart.sizes[0] + m,), (q, q), ()
-        return cls(*(torch.zeros(n_problems, *shape, dtype=torch.float64) for shape in shapes))
+        return cls(*(chart.basis.new_zeros(n_problems, *shape) for shape in shapes))
 
-    def __getitem__(self, problems: Tensor) -> "Determinant":
+    def __getitem__(self, problems: Tensor | int) -> "Determinant":
         return Determinant(*(getattr(self, field.name)[problems] for field in fields(self)))
 
-    def __setitem__(self, problems: Tensor, other: "Determinant") -> None:
+    def __setitem__(self, problems: Tensor | int, other: "Determinant") -> None:
         for field in fields(self):
             getattr(self, field.name)[problems] = getattr(other, field.name)
 
@@ -65,8 +66,7 @@ class Determinant:
         steps = 1e-3 * chart.scales[list(chart.shared.components)]
         by_terms, by_factor = gradients(torch.cat([0 * steps[None], steps.diag()]).expand(len(x), -1, -1))
         slopes = (by_terms[:, :1, n_fixed:] - by_terms[:, 1:, n_fixed:]).nan_to_num(0, 0, 0) / steps[:, None]
-        sizes, directions = torch.linalg.eigh(slopes + slopes.mT)
-        curvature = (directions * sizes.clamp(min=0)[:, None] / 2) @ directions.mT
+        curvature = positive_part(slopes)
 
         # The determinant's change with the curvature is a sum of third derivatives along the posterior's axes.
         axes = STEP * torch.linalg.solve_triangular(_root(shared, curvature), shared.mT, upper=False)
@@ -78,4 +78,4 @@ class Determinant:
 
 
 def _root(shared: Tensor, curvature: Tensor) -> Tensor:
-    return torch.linalg.cholesky_ex(torch.eye(shared.shape[1], dtype=torch.float64) + shared.mT @ curvature @ shared)[0]
+    return torch.linalg.cholesky_ex(identity(shared.shape[1], shared) + shared.mT @ curvature @ shared)[0]

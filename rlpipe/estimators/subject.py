@@ -14,7 +14,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rlpipe.engine import capacity
 from rlpipe.estimators.nodes import Nodes
+from rlpipe.estimators.tensors import identity, positive_part
 from rlpipe.model import Likelihood
 
 LANES_AT_ONCE = 2**17  # keeps the arrays over nodes within the cache
@@ -44,10 +46,10 @@ class Placement:
     def of(cls, mean: Tensor, factor: Tensor, site: Tensor) -> "Placement":
         """A site [subject, q, 1 + coefficient] gives the gradient in the effects as site @ (1, -coefficients)."""
         q = factor.shape[1]
-        curvature, identity = site[:, :, 1:], torch.eye(q, dtype=torch.float64)
+        curvature, eye = site[:, :, 1:], identity(q, site)
         pull = torch.baddbmm(site[:, :, :1], curvature, mean[:, :, None], alpha=-1)
-        precision = torch.baddbmm(identity, factor.mT, curvature[:, :, :q].bmm(factor))
-        root, spread = _root_and_inverse(precision, identity)
+        precision = torch.baddbmm(eye, factor.mT, curvature[:, :, :q].bmm(factor))
+        root, spread = _root_and_inverse(precision, eye)
         centre = spread.bmm(factor.bmm(spread).mT.bmm(pull))
         to_effects = torch.cat([centre, spread], 2)
         to_coefficients = torch.nn.functional.pad(factor.bmm(to_effects), (0, 0, 0, mean.shape[1] - q))
@@ -77,14 +79,14 @@ class Placement:
         return by_mean[:, :, 0], by_factor.baddbmm_(response[:, :q], by_precision + by_precision.mT, alpha=-1)
 
 
-def _root_and_inverse(precision: Tensor, identity: Tensor) -> tuple[Tensor, Tensor]:
+def _root_and_inverse(precision: Tensor, eye: Tensor) -> tuple[Tensor, Tensor]:
     """The lower Cholesky factor and the inverse of its transpose; NaN where there is none."""
-    if len(identity) <= 1:
+    if len(eye) <= 1:
         root = precision.sqrt()
         return root, root.reciprocal()
     root, failed = torch.linalg.cholesky_ex(precision)
     root = root.masked_fill(failed.bool()[:, None, None], math.nan)
-    return root, torch.linalg.solve_triangular(root.mT, identity, upper=True)
+    return root, torch.linalg.solve_triangular(root.mT, eye, upper=True)
 
 
 def integrate(
@@ -96,7 +98,7 @@ def integrate(
     floor: float = 0,
 ) -> Moments:
     """The log integral, less the placement's log volume. `floor` mixes the rule's own weights into the moments."""
-    at_once = max(1, LANES_AT_ONCE // len(rule.weights))
+    at_once = max(1, LANES_AT_ONCE * capacity(units.device.type) // len(rule.weights))
     if len(units) > at_once:
         pieces = zip(units.split(at_once), to_effects.split(at_once), to_coefficients.split(at_once), strict=True)
         results = [integrate(likelihood, *piece, rule, floor) for piece in pieces]
@@ -132,16 +134,14 @@ def refit_site(placement: Placement, moments: Moments) -> tuple[Tensor, Tensor]:
     reach = placement.to_coefficients[:, :q, 1:]
     curvature = -torch.linalg.solve_ex(reach.bmm(scatter).mT, response.mT)[0].nan_to_num_(0, 0, 0)
     own = curvature[:, :, :q]
-    sizes, directions = torch.linalg.eigh(own + own.mT)
-    own.copy_((directions * sizes.clamp(min=0)[:, None] / 2).bmm(directions.mT))
+    own.copy_(positive_part(own))
 
     # The site implies a Newton step from the posterior mean. Keep that within the region just seen.
-    factor, point = placement.factor, moments.points[:, :, :1]
-    identity = torch.eye(q, dtype=torch.float64)
+    factor, point, eye = placement.factor, moments.points[:, :, :1], identity(q, own)
     force = factor.mT.bmm(slope[:, :q]) - placement.to_effects.bmm(point)
-    step = torch.linalg.solve_ex(torch.baddbmm(identity, factor.mT, own.bmm(factor)), force)[0]
+    step = torch.linalg.solve_ex(torch.baddbmm(eye, factor.mT, own.bmm(factor)), force)[0]
     length = placement.root.mT.bmm(step).norm(dim=1, keepdim=True)
     excess = torch.linalg.solve_ex(factor.mT, force)[0] * (1 - 2 / length.clamp(min=2))
     intercept = torch.baddbmm(slope[:, :q] - excess, curvature, placement.to_coefficients.bmm(point))
-    misfit = torch.cat([centre, scatter - identity], 2).abs().amax((1, 2))
+    misfit = torch.cat([centre, scatter - eye], 2).abs().amax((1, 2))
     return torch.cat([intercept, curvature], 2).nan_to_num_(0, 0, 0), misfit

@@ -35,11 +35,17 @@ class Copies:
 
     def expand(self, factor: Tensor) -> Tensor:
         """A square root of the effects' covariance, from one of the components'."""
-        return factor if self._one_each else self._which @ factor @ self._which.T * self._together
+        if self._one_each:
+            return factor
+        which = self._which.to(factor)
+        return which @ factor @ which.T * self._together.to(factor)
 
     def collect(self, gradient: Tensor) -> Tensor:
         """Turn a gradient in what `expand` returns into one in what it takes."""
-        return gradient if self._one_each else self._which.T @ (gradient * self._together) @ self._which
+        if self._one_each:
+            return gradient
+        which = self._which.to(gradient)
+        return which.T @ (gradient * self._together.to(gradient)) @ which
 
     @cached_property
     def _one_each(self) -> bool:

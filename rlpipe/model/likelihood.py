@@ -24,7 +24,7 @@ NO_LIKELIHOOD = "{}, so this model has no exact likelihood. Fit it with `method:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The likelihood of `n_sets` data sets. Subject s of data set d is unit d * n_subjects + s.
+    """The likelihood of `n_sets` data sets. Each subject of each is one of its `units`.
 
     Nothing is compiled until it is needed, so an estimator that only simulates can read the data sets from it.
     """
@@ -36,6 +36,12 @@ class Likelihood:
     @property
     def n_sets(self) -> int:
         return len(self.simulated["choice"]) if self.simulated else 1
+
+    @cached_property
+    def units(self) -> Tensor:
+        """[data set, subject], on the model's device. An estimator keeps its state beside them."""
+        n_subjects = len(self.model.subjects)
+        return torch.arange(self.n_sets * n_subjects, device=self.model.backend.device).view(-1, n_subjects)
 
     @property
     def engine(self) -> Engine:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +15,7 @@ from torch import Tensor
 from rlpipe.data import Trials
 from rlpipe.data.names import matching
 from rlpipe.draws import uniform
-from rlpipe.engine import Backend, Engine, Sequences, engine_for
+from rlpipe.engine import Backend, Engine, Sequences, capacity, engine_for
 from rlpipe.errors import InputError
 from rlpipe.families.trial import Source
 from rlpipe.model.audit import audit
@@ -24,6 +26,10 @@ from rlpipe.model.spec import Free, Spec
 
 Payoffs = Callable[[Trials, Sequence[int], int], Coded]
 """Draws a schedule on some trials, for each of some replicates, from a seed."""
+
+# Enough in a batch to outweigh Python's overhead, and few enough to bound memory and keep threads busy.
+SUBJECTS_AT_ONCE = 2000
+TRIALS_AT_ONCE = 1_000_000
 
 
 class Model:
@@ -66,6 +72,17 @@ class Model:
             trials.counts.get("candidate", len(trials.columns.get("shown", ()))),
         )
 
+    def on(self, backend: Backend) -> "Model":
+        moved = copy(self)
+        moved.backend = backend
+        return moved
+
+    @property
+    def sets_at_once(self) -> int:
+        """How many simulated data sets to fit in one batch."""
+        room = capacity(self.backend.device)
+        return max(1, min(room * SUBJECTS_AT_ONCE // len(self.subjects), room * TRIALS_AT_ONCE // len(self.rows)))
+
     def typical(self, name: str) -> float:
         """A usual value of a parameter for payoffs of this size, on the natural scale."""
         parameter = self.spec.family.parameters[name]
@@ -80,6 +97,13 @@ class Model:
     def typical_predictor(self, name: str) -> float:
         link, value = self.spec.free[name].link, self.typical(name)
         return link(value) if link.lower < value < link.upper else 0.0
+
+    def unit(self, name: str) -> float:
+        """A large change in a free parameter's predictor."""
+        return 2 * self.typical_sd(name) if self.spec.free[name].link.kind == "identity" else 1.0
+
+    def start(self, name: str) -> float:
+        return self.starts.get(name, self.typical_predictor(name))
 
     @cached_property
     def starts(self) -> dict[str, float]:
@@ -158,7 +182,7 @@ class Model:
             if "shown" in self.trials.columns and "shown" not in learner.tables.values() and not self.trials.counts:
                 raise InputError("this family keeps a value for each slot, so it cannot use `shown`. Remove that role.")
             if task == "likelihood" and learner.code and not self.why_no_likelihood:
-                audit(self, learner.code)
+                audit(self.on(replace(self.backend, device="cpu")), learner.code)
 
     @property
     def why_no_likelihood(self) -> str | None:
@@ -212,18 +236,15 @@ class Model:
         keys = {
             name: key for by, own in self.keys.items() for name, key in zip(learner.key_names(by), own, strict=True)
         }
-        rows = np.empty((n_sets, len(self.rows), len(learner.columns)))
+        device, shape = self.backend.device, (n_sets, len(self.rows), len(learner.columns))
+        rows = torch.empty(shape, dtype=torch.float64, device=device)
         for k, (source, name) in enumerate(learner.columns):
             coded = self._payoff_named(name) if source == "data" else name if source in ("coded", "draw") else None
             if coded and coded in given:
-                rows[:, :, k] = np.nan_to_num(given[coded][:, self.rows], nan=-1)
+                rows[:, :, k] = torch.tensor(given[coded][:, self._selection], device=device).nan_to_num_(-1)
             else:
-                rows[:, :, k] = keys[name] if source == "key" else self._values(source, name)
-        data = Sequences(
-            torch.from_numpy(rows).flatten(0, 1),
-            _tile(self._sequence_starts, n_sets),
-            _tile(self._unit_starts, n_sets),
-        )
+                rows[:, :, k] = rows.new_tensor(keys[name] if source == "key" else self._values(source, name))
+        data = Sequences(rows.flatten(0, 1), _tile(self._sequence_starts, n_sets), _tile(self._unit_starts, n_sets))
         return learner, self.engine(task), data
 
     def engine(self, task: Task) -> Engine:
@@ -273,9 +294,17 @@ class Model:
         return codes.astype(np.int64).reshape(len(labels), -1)
 
     def _on_all_rows(self, outputs: Tensor, n_sets: int) -> Array:
+        found = outputs.numpy().reshape(n_sets, len(self.rows), -1)
+        if isinstance(self._selection, slice):
+            return found
         values = np.full((n_sets, self.trials.coded.height, outputs.shape[1]), math.nan)
-        values[:, self.rows] = outputs.numpy().reshape(n_sets, len(self.rows), -1)
+        values[:, self.rows] = found
         return values
+
+    @cached_property
+    def _selection(self) -> NDArray[np.int64] | slice:
+        """`rows`, as a slice if it is all of them in order, which saves copying each simulated column."""
+        return slice(None) if np.array_equal(self.rows, np.arange(self.trials.coded.height)) else self.rows
 
 
 def _run_starts(labels: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -6,7 +6,7 @@ from rlpipe.config import Config
 from rlpipe.estimators import ESTIMATORS, choose_integration
 from rlpipe.estimators.bayes_priors import Priors
 from rlpipe.estimators.cells import subject_designs
-from rlpipe.estimators.hierarchical import chart_of
+from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.result import quantities
 from rlpipe.estimators.subject_prior import SubjectPrior
 from rlpipe.model import Free, Model
@@ -57,7 +57,7 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
 def _priors(model: Model, method: str) -> list[dict[str, Any]]:
     """Those that the config states, and those that the estimator supplies."""
     if method == "bayes" and model.spec.free:
-        estimated = quantities(model.predictors, chart_of(model).pairs)
+        estimated = quantities(model.predictors, Chart.of(model).pairs)
         return Priors(model).table([each for each in estimated if each.kind == "cor"]).to_dicts()
     if ESTIMATORS[method].simulates:
         return SubjectPrior.of(model, subject_designs(model, method)).table.to_dicts()

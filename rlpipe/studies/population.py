@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlpipe.draws import uniform
+from rlpipe.draws import normal, uniform
 from rlpipe.errors import InputError
 from rlpipe.estimators import Quantity, correlation_of
 from rlpipe.estimators.alone import MAD_TO_SD
+from rlpipe.estimators.tensors import square_root
 from rlpipe.families import Link
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model, Term
@@ -63,23 +64,21 @@ class Population:
         fixed = predictors.loadings.new_tensor([self.values[Quantity(*t, "fixed")] for t in predictors.terms])
         n_subjects = len(self.model.subjects)
 
-        def shares(purpose: str, count: int) -> Tensor:
-            return torch.from_numpy(uniform(seed, purpose, np.asarray(replicates)[:, None], np.arange(count)))
+        def scores_of(term: Term, count: int) -> Tensor:
+            return normal(seed, f"effect {term}", *np.ix_(replicates, range(count)))
 
-        def normal(term: Term, count: int) -> Tensor:
-            return torch.special.ndtri(shares(f"effect {term}", count))
-
-        coefficients = predictors.draw(fixed, factor, normal)
+        coefficients = predictors.draw(fixed, factor, scores_of)
         for name, shape in self.shapes.items():
             # The normal effect gives way to the distribution's value of the same rank, which keeps correlations.
             own = predictors.effects.index((name, INTERCEPT))
-            scores = torch.stack([normal(effect, n_subjects) for effect in predictors.effects], 2)
+            scores = torch.stack([scores_of(effect, n_subjects) for effect in predictors.effects], 2)
             effect = scores @ predictors.own.expand(factor)[own]
             mean, sd = shape.summary(robust=False)
             coefficients[:, :, own] += shape.predictors(effect / sd) - mean - effect
         for term, deviations in self.pool.items():
-            c, drawn = predictors.coefficients.index(term), shares("resample", n_subjects) * len(deviations)
-            coefficients[:, :, c] = predictors.loadings[:, c] @ fixed + deviations[drawn.long()]
+            c = predictors.coefficients.index(term)
+            drawn = uniform(seed, "resample", *np.ix_(replicates, range(n_subjects))) * len(deviations)
+            coefficients[:, :, c] = predictors.loadings[:, c] @ fixed + deviations[drawn.astype(int)]
         return coefficients
 
     def factor(self) -> Tensor:
@@ -88,11 +87,10 @@ class Population:
         correlation = torch.eye(len(effects), dtype=torch.float64)
         for i, j in combinations(range(len(effects)), 2):
             correlation[i, j] = correlation[j, i] = self.values.get(correlation_of(effects[i], effects[j]), 0)
-        sizes, directions = torch.linalg.eigh(correlation)
-        if (sizes < -1e-8).any():
+        if (torch.linalg.eigvalsh(correlation) < -1e-8).any():
             raise InputError("no population can have these correlations together. Weaken them.", ("truth_cor",))
-        spreads = correlation.new_tensor([self.values[Quantity(*effect, "sd")] for effect in effects])
-        return spreads[:, None] * (directions * sizes.clamp(min=0).sqrt()) @ directions.T
+        spreads = correlation.new_tensor([self.values.get(Quantity(*effect, "sd"), 0) for effect in effects])
+        return spreads[:, None] * square_root(correlation)
 
     def with_effects_times(self, scale: float) -> "Population":
         """Where each level of a factor has its own intercept, the effects are their distances from their mean."""

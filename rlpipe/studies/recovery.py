@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,9 +21,6 @@ from rlpipe.studies.population import Population
 from rlpipe.studies.replay import replay_replicate
 from rlpipe.tasks import Task
 
-# Enough in a chunk to outweigh Python's overhead, and few enough to bound memory and keep threads busy.
-SUBJECTS_AT_ONCE = 1000
-TRIALS_AT_ONCE = 1_000_000
 VALUES = ["truth", "estimate", "lower", "upper"]
 FIT = "fit"
 """The `kind` of the rows that describe a fit as a whole, and not one of its quantities."""
@@ -73,8 +69,7 @@ class Case:
     def at_once(self) -> int:
         if any(own.settings.method == "bayes" or own.settings.intervals == "bootstrap" for own in self.candidates):
             return 1  # these gain nothing from a batch, and each replicate is worth saving
-        model = self.population.model
-        return max(1, min(SUBJECTS_AT_ONCE // len(model.subjects), TRIALS_AT_ONCE // len(model.rows)))
+        return self.population.model.sets_at_once
 
     def simulate(self, replicates: Sequence[int]) -> tuple[Tensor, Coded]:
         """The true coefficients, and the data."""
@@ -102,8 +97,7 @@ class Case:
         n_rivals = sum(candidate.truths is None for candidate in self.candidates)
         parts = [pl.DataFrame(schema=ROWS)]
         for candidate in self.candidates:
-            model = copy(candidate.model)
-            model.backend = replace(model.backend, threads=threads)
+            model = candidate.model.on(replace(candidate.model.backend, threads=threads))
             data = as_read_by(model, generating, simulated)
             wanted = np.flatnonzero((numbers - 1) % (n_rivals if candidate.truths is None else 1) == 0)
             for some, found in self._fit(model, candidate.settings, data, wanted):

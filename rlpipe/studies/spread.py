@@ -11,10 +11,11 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from rlpipe.draws import uniform
-from rlpipe.estimators import Quantity, correlation_of
+from rlpipe.draws import normal
+from rlpipe.estimators.tensors import spectral, symmetric
 from rlpipe.model import Model
 from rlpipe.studies.fitting import fitted_population
+from rlpipe.studies.population import Population
 
 FIRST_STEP = 0.01  # in units of the population's spread
 
@@ -26,22 +27,13 @@ def subject_draws(
     n_subjects, n_effects = len(coefficients), len(model.predictors.effects)
     if estimates is None or not n_effects or model.why_no_likelihood:
         return lambda sims: coefficients.expand(len(sims), -1, -1)
-    root = _posterior_root(model, coefficients, _population_root(model, estimates))
+    root = _posterior_root(model, coefficients, Population(model, fitted_population(estimates)).factor())
 
     def draw(sims: Sequence[int]) -> Tensor:
-        keys = np.asarray(sims)[:, None, None], np.arange(n_subjects)[:, None], np.arange(n_effects)
-        normal = torch.special.ndtri(torch.from_numpy(uniform(seed, "posterior", *keys)))
-        return coefficients + torch.einsum("sce,nse->nsc", root, normal)
+        keys = np.ix_(sims, range(n_subjects), range(n_effects))
+        return coefficients + torch.einsum("sce,nse->nsc", root, normal(seed, "posterior", *keys))
 
     return draw
-
-
-def _population_root(model: Model, estimates: pl.DataFrame) -> Tensor:
-    values, effects = fitted_population(estimates), model.predictors.components
-    lower = [[values.get(correlation_of(a, b), 0.0) for a in effects] for b in effects]
-    sizes, directions = torch.linalg.eigh(torch.tensor(lower, dtype=torch.float64).fill_diagonal_(1))
-    spreads = sizes.new_tensor([values.get(Quantity(*effect, "sd"), 0.0) for effect in effects])
-    return spreads[:, None] * (directions * sizes.clamp(min=0).sqrt()) @ directions.T
 
 
 def _posterior_root(model: Model, coefficients: Tensor, factor: Tensor) -> Tensor:
@@ -62,7 +54,6 @@ def _posterior_root(model: Model, coefficients: Tensor, factor: Tensor) -> Tenso
         ahead, behind = (prior.T @ gradient).chunk(2, 2)
         curvature = (behind - ahead) / 2 @ root.inverse()
         usable = logliks.isfinite().all(1) & curvature.isfinite().all((1, 2))
-        sizes, directions = torch.linalg.eigh((curvature + curvature.mT).nan_to_num(0, 0, 0) / 2)
-        wider = directions * (1 + sizes.clamp(0, 1e12)).rsqrt()[:, None] @ directions.mT
+        wider = spectral(symmetric(curvature), lambda sizes: (1 + sizes.clamp(0, 1e12)).rsqrt())
         root = torch.where(usable[:, None, None], wider, root)
     return prior @ root

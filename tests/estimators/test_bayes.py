@@ -17,7 +17,7 @@ from rlpipe.config import Fit
 from rlpipe.errors import InputError
 from rlpipe.estimators.bayes import check_bayes, fit_bayes, sample
 from rlpipe.estimators.bayes_priors import Priors
-from rlpipe.estimators.hierarchical import chart_of
+from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.mixing import mixing
 from rlpipe.estimators.posterior import Posterior
 from rlpipe.reporting import fit as reporting
@@ -50,8 +50,8 @@ def published(name, *overrides):
 )
 def test_the_gradient_is_the_slope(parameters):
     model = build(with_items(random_trials(longest=20)), parameters)
-    loadings, rng = model.predictors.all_loadings, np.random.default_rng(0)
-    posterior = Posterior(model.likelihood(), torch.arange(4), loadings, chart_of(model), Priors(model))
+    rng = np.random.default_rng(0)
+    posterior = Posterior(model.likelihood(), torch.arange(4), Chart.of(model), Priors(model))
     positions = torch.from_numpy(rng.normal(0, 0.4, (200, sum(posterior.sizes))))
     before = posterior(positions)
     after = posterior.refit([before])

@@ -40,14 +40,13 @@ def test_a_smooth_recovers_a_known_curve_beside_exact_subject_effects(variable):
     frame = simulated_learners(80, 80, task="reversal")
     curve = 1.1 + 0.5 * (2 * np.pi * pl.col(variable) / 80).sin()
     frame = frame.with_columns(a=effects(80, 0.5, 0).gather(frame["id"] - 1) - 0.6, t=curve)
-    model = build(frame, {"alpha": "~ (1 | id)", "tau": f"~ s({variable})"})
-    found = fit_hierarchical(model, model.likelihood(play(frame, 20)[1]), Fit(**WALD))
-    assert found.fits.select("status", "integration").unique().rows() == [("converged", "quadrature")]
-    grid = pl.DataFrame({variable: np.arange(1, 81)})
-    draws = found.fixed_draws @ model.predictors.rows_at("tau", grid).T
-    error, se = draws[:, 0].numpy() - grid.select(curve).to_numpy()[:, 0], draws[:, 1:].std(1, correction=0).numpy()
-    assert np.sqrt((error**2).mean()) < 0.1  # a straight line would leave 0.22
-    assert (np.abs(error) < 1.96 * se).mean() > 0.9
+    trials, simulated = play(frame, 20)
+    formulas = {"alpha": "~ (1 | id)", "tau": f"~ s({variable})"}
+    fits = [fit(simulated_table(trials, simulated, k), formulas, fit=WALD) for k in range(20)]
+    assert {own.fits.select("status", "integration").row(0) for own in fits} == {("converged", "quadrature")}
+    curves = pl.concat(own.curves for own in fits).rename({"value": variable})
+    assert curves.select((pl.col("estimate").log() - curve).pow(2).mean().sqrt()).item() < 0.1  # a line leaves 0.22
+    assert curves.select(curve.exp().is_between("lower", "upper").mean()).item() > 0.9
 
 
 def test_a_smooth_of_a_straight_line_stays_straight():

@@ -8,7 +8,7 @@ from support import CORRELATED, EAGER, ONE_EFFECT, POOLED, build, evaluate, fit,
 
 from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical
-from rlpipe.estimators.hierarchical import chart_of
+from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.marginal import Marginal
 
 CRITICAL = stats.chi2.ppf(0.95, 1) / 2
@@ -107,7 +107,7 @@ def test_a_collapsed_spread_has_an_interval_and_so_do_its_subjects():
 def test_the_gradient_is_that_of_the_approximation(integration):
     formulas = {"Arew": "~ after_reversal + (1 | p | id)", "Apun": "~ (1 | p | id)", "tau": "~ id + (1 | p | id)"}
     model = build(simulated_learners(6, 30, task="reversal"), formulas, "bandit2arm_dual")
-    marginal = Marginal.of(model.likelihood(), model.predictors.loadings, chart_of(model), integration)
+    marginal = Marginal.of(model.likelihood(), integration)
     x = torch.tensor([[0.3, 0.2, 0.5, -0.9, 0.1, 0.6, -0.4, 0.3, 1.0, 2.0, 1.3]], dtype=torch.float64)
     marginal.anchor(torch.arange(1), x + 0.1)
     steps, same = 1e-3 * torch.eye(11, dtype=torch.float64), torch.zeros(11, dtype=torch.long)
@@ -120,7 +120,7 @@ def test_the_chart_describes_what_it_packed_in_any_order():
     correlation = torch.tensor([[[1, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1]]], dtype=torch.float64)
     described = correlation[:, 0] + 1, correlation[:, 1].abs(), correlation
     for leader in range(3):
-        chart = chart_of(model).led_by(leader)
+        chart = Chart.of(model).led_by(leader)
         torch.testing.assert_close(chart.describe(chart.pack(*described)), described)
 
 

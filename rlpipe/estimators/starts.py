@@ -1,0 +1,30 @@
+"""Where the search for a population's values begins."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rlpipe.estimators.chart import Chart
+from rlpipe.model import Likelihood
+
+N_GUESSES = 16
+
+
+def starting_points(likelihood: Likelihood, chart: Chart, weights: Tensor) -> Tensor:
+    """[data set, start, coordinate]: guesses around the typical values, the best for identical subjects first."""
+    model = likelihood.model
+    predictors, free = model.predictors, model.spec.free
+    centre = [model.start(name) for name in free]
+    reach = [0 if name in model.starts else 6 * model.typical_sd(name) for name in free]
+    offsets = torch.quasirandom.SobolEngine(max(1, len(free))).draw(N_GUESSES, dtype=torch.float64) - 0.5
+    offsets = offsets[:, : len(free)].roll(-1, 0)  # the second Sobol point is the centre
+    guesses = predictors.constant @ (offsets.new_tensor(centre) + offsets * offsets.new_tensor(reach)).T
+
+    lanes = (predictors.loadings @ guesses).to(chart.basis).repeat(likelihood.n_sets, 1, 1)
+    loglik = (likelihood(likelihood.units.flatten(), lanes)[0].view(*weights.shape, -1) * weights[:, :, None]).sum(1)
+    order = loglik.nan_to_num(-math.inf, -math.inf, -math.inf).argsort(dim=1, descending=True, stable=True)
+    x = lanes.new_zeros(N_GUESSES, sum(chart.sizes))
+    x[:, : chart.sizes[0]] = torch.linalg.solve(chart.basis, guesses.to(x)).T
+    x[:, chart.spreads], x[:, chart.angles] = 0.5, math.pi / 2
+    return x[order]
