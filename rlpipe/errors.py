@@ -1,10 +1,12 @@
 """The errors that a user can mend. The command line shows them without a traceback."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 Key = tuple[str | int, ...]
+
+MAX_LISTED = 10
 
 
 class InputError(Exception):
@@ -27,6 +29,13 @@ def under(*prefix: str | int) -> Iterator[None]:
     except InputError as error:
         error.key = (*prefix, *error.key)
         raise
+
+
+def listing(items: Sequence[str]) -> str:
+    """As in "a, b and c". A long list ends with the number left out."""
+    if len(items) > MAX_LISTED:
+        items = [*items[: MAX_LISTED - 1], f"{len(items) - MAX_LISTED + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """The config: its keys, and reading it with errors that name the line. Imports nothing heavy."""
 
 from rlpipe.config.data import Columns, Data, Join
-from rlpipe.config.fields import Count, Label, Number, Section
+from rlpipe.config.fields import Count, Label, Number, Positive, Probability, Section, Spread
 from rlpipe.config.load import load_config
 from rlpipe.config.models import Fit, ModelConfig, ParameterConfig, Truth
 from rlpipe.config.problems import validated
@@ -21,10 +21,13 @@ __all__ = [
     "ModelConfig",
     "Number",
     "ParameterConfig",
+    "Positive",
+    "Probability",
     "Recovery",
     "Require",
     "Section",
     "Simulate",
+    "Spread",
     "Stage",
     "Sweep",
     "Task",

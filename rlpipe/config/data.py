@@ -13,7 +13,18 @@ from pydantic import (
     model_validator,
 )
 
-from rlpipe.config.fields import Label, Section, Text, also_in_schema, describe, expecting, listed
+from rlpipe.config.fields import (
+    DISTINCT,
+    Label,
+    NameList,
+    Section,
+    Text,
+    Texts,
+    also_in_schema,
+    describe,
+    expecting,
+    listed,
+)
 
 
 def is_frame(value: Any) -> bool:
@@ -34,22 +45,14 @@ def _source(value: Any) -> Any:
     return [os.fspath(path) for path in paths] if several else os.fspath(value)
 
 
-def _distinct(items: list[Any]) -> list[Any]:
-    if len(set(items)) < len(items):
-        raise ValueError("an item is repeated")
-    return items
-
-
 _STRING = {"type": "string"}
 Source = Annotated[
     Any,
     AfterValidator(_source),
     WithJsonSchema({"anyOf": [_STRING, {"type": "array", "items": _STRING, "minItems": 1}]}),
 ]
-_NameList = Annotated[list[Text], Field(min_length=1), AfterValidator(_distinct)]
-Names = Annotated[Text | _NameList, expecting("a column name or a list of different ones")]
-NameList = Annotated[_NameList, BeforeValidator(listed), also_in_schema(_STRING)]
-_Labels = Annotated[list[Label], Field(min_length=2), AfterValidator(_distinct)]
+Names = Annotated[Text | Texts, expecting("a column name or a list of different ones")]
+_Labels = Annotated[list[Label], Field(min_length=2), DISTINCT]
 Choices = Annotated[
     _Labels | dict[Literal["choice", "choice2", "state2"], _Labels],
     expecting("two or more different labels, as in [left, right] or {choice: [f, j], state2: [2, 3]}"),
@@ -91,6 +94,9 @@ class Columns(Section):
     """The loss, as one column or one for each option."""
     shown: Names | None = None
     """The option in each slot."""
+
+    def names_of(self, role: str) -> list[str]:
+        return listed(getattr(self, role)) or []
 
     @model_serializer(mode="wrap")
     def _only_those_written(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:

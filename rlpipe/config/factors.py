@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from rlpipe.config.data import Data
-from rlpipe.config.fields import Section, Text, also_in_schema
+from rlpipe.config.fields import DISTINCT, Section, Text, also_in_schema
 
 Unit = Literal["subject", "session", "block", "trial"]
 
@@ -14,19 +14,12 @@ Unit = Literal["subject", "session", "block", "trial"]
 class Factor(Section):
     """Conditions that take turns."""
 
-    levels: list[Text] = Field(min_length=2)
+    levels: Annotated[list[Text], Field(min_length=2), DISTINCT]
     """Their names. The first is the reference."""
     by: Unit = "subject"
     """What has one level throughout."""
     counterbalance: bool = True
     """Within subjects: whether the level that comes first differs between them."""
-
-    @field_validator("levels")
-    @classmethod
-    def _distinct(cls, levels: list[str]) -> list[str]:
-        if len(set(levels)) < len(levels):
-            raise ValueError("a level is repeated. List each once.")
-        return levels
 
 
 class Covariate(Section):

@@ -18,6 +18,8 @@ from pydantic import (
     model_validator,
 )
 
+MAX_COUNT = 1_000_000
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -68,6 +70,15 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float | Mapping | BaseModel) else value
 
 
+def _distinct(items: list[Any]) -> list[Any]:
+    seen = set()
+    for item in items:
+        if item in seen:
+            raise ValueError(f"{item} is there twice. Keep one.")
+        seen.add(item)
+    return items
+
+
 def _not_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"cannot use {describe(value)}. Write a number.")
@@ -82,12 +93,18 @@ def _plain(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-# Limits go before the validator, or they would be left out of the JSON Schema.
-Number = Annotated[float, BeforeValidator(_not_bool)]
-Spread = Annotated[float, Field(ge=0), BeforeValidator(_not_bool)]
-Correlation = Annotated[float, Field(ge=-1, le=1), BeforeValidator(_not_bool)]
-Count = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_bool)]
-Seed = Annotated[int, Field(ge=0, le=2**63 - 1), BeforeValidator(_not_bool)]
+DISTINCT = AfterValidator(_distinct)
+NOT_BOOL = BeforeValidator(_not_bool)  # goes after a number's limits, or they would be left out of the JSON Schema
+
+Number = Annotated[float, NOT_BOOL]
+Positive = Annotated[float, Field(gt=0), NOT_BOOL]
+Spread = Annotated[float, Field(ge=0), NOT_BOOL]
+Probability = Annotated[float, Field(ge=0, le=1), NOT_BOOL]
+Correlation = Annotated[float, Field(ge=-1, le=1), NOT_BOOL]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT), NOT_BOOL]
+Seed = Annotated[int, Field(ge=0, le=2**63 - 1), NOT_BOOL]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Texts = Annotated[list[Text], Field(min_length=1), DISTINCT]
+NameList = Annotated[Texts, BeforeValidator(listed), also_in_schema({"type": "string"})]
 Options = Annotated[dict[str, Any], AfterValidator(_plain)]
 Label = bool | int | float | str

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from rlpipe.config.fields import describe
 from rlpipe.config.parse import parse
 from rlpipe.config.problems import Origin, dotted, problems
-from rlpipe.config.study import Config
+from rlpipe.config.study import Config, Task
 from rlpipe.config.text import decode
 from rlpipe.errors import InputError, Key
 
@@ -28,6 +28,7 @@ def load_config(source: str | Path | Mapping[str, Any] | Config, overrides: Sequ
         values, origin = _read(Path(source).expanduser())
     for override in overrides:
         key, value = _parse_override(override)
+        key = _where_written(key, values)
         values = _with(values, key, value)
         origin = replace(origin, overridden=(*origin.overridden, key))
     try:
@@ -60,6 +61,15 @@ def _parse_override(override: str) -> tuple[Key, Any]:
         raise InputError(f"--set: cannot use {describe(override)}. Write key.path=value, as in seed=2.")
     value, _ = parse(text, lambda _: f"--set: {path}")
     return tuple(int(step) if step.isdecimal() else step for step in steps), value
+
+
+def _where_written(key: Key, values: Mapping[str, Any]) -> Key:
+    """A task's option beside its name beats the one under `options`, so that is the one to change."""
+    task = values.get("task")
+    beside_name = task.keys() - Task.model_fields.keys() if isinstance(task, Mapping) else set()
+    if key[:2] == ("task", "options") and len(key) > 2 and key[2] in beside_name:
+        return ("task", *key[2:])
+    return key
 
 
 def _written(section: BaseModel) -> dict[str, Any]:

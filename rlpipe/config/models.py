@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, field_serializer, field_validator, 
 
 from rlpipe.config.data import Columns
 from rlpipe.config.fields import (
+    NOT_BOOL,
     Correlation,
     Count,
     Number,
@@ -18,6 +19,7 @@ from rlpipe.config.fields import (
     describe,
     listed,
 )
+from rlpipe.errors import listing
 
 
 class Fit(Section):
@@ -31,9 +33,9 @@ class Fit(Section):
     """How confidence intervals are found."""
     n_boot: Count = 200
     """The number of simulated data sets behind `intervals: bootstrap`."""
-    starts: Annotated[Count, Field(le=4096)] | None = None
+    starts: Annotated[int, Field(ge=1, le=4096), NOT_BOOL] | None = None
     """The number of starting points for each subject, in `mle`, `map` and `em`. Default: 8 for each estimate."""
-    chains: Annotated[Count, Field(ge=2, le=64)] = 16
+    chains: Annotated[int, Field(ge=2, le=64), NOT_BOOL] = 16
     """The number of chains, in `bayes`."""
     draws: Count | None = None
     """The number of posterior draws: of each chain in `bayes`, and of each subject in `abc`."""
@@ -97,7 +99,7 @@ class ParameterConfig(Section):
     def _one_kind(self) -> Self:
         given = [name for name in ("formula", "value", "tie") if getattr(self, name) is not None]
         if len(given) > 1:
-            raise ValueError(f"{' and '.join(given)} exclude each other. Keep one.")
+            raise ValueError(f"{listing(given)} exclude each other. Keep one.")
         return self
 
 

@@ -1,31 +1,26 @@
 """The `recovery` section."""
 
-from collections.abc import Hashable
 from itertools import product
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from rlpipe.config.fields import Correlation, Count, Number, Section, Spread, Text, also_in_schema, listed
+from rlpipe.config.fields import (
+    DISTINCT,
+    NOT_BOOL,
+    Correlation,
+    Count,
+    NameList,
+    Number,
+    Probability,
+    Section,
+    Spread,
+    also_in_schema,
+)
 
 MAX_POINTS = 200
 
-
-def _distinct(values: list[Hashable]) -> list[Hashable]:
-    if repeated := [value for value in values if values.count(value) > 1]:
-        raise ValueError(f"{repeated[0]} is there twice. Keep one.")
-    return values
-
-
-Share = Annotated[Spread, Field(le=1)]
-Names = Annotated[
-    list[Text],
-    Field(min_length=1),
-    AfterValidator(_distinct),
-    BeforeValidator(listed),
-    also_in_schema({"type": "string"}),
-]
-Sizes = Annotated[list[Count], Field(max_length=MAX_POINTS), AfterValidator(_distinct)]
+Sizes = Annotated[list[Count], Field(max_length=MAX_POINTS), DISTINCT]
 
 
 class Sweep(Section):
@@ -35,9 +30,7 @@ class Sweep(Section):
     """Numbers of subjects."""
     n_trials: Sizes = Field(default_factory=list)
     """Numbers of trials in each session. This needs a `task`."""
-    effect_scale: Annotated[list[Number], Field(max_length=MAX_POINTS), AfterValidator(_distinct)] = Field(
-        default_factory=list
-    )
+    effect_scale: Annotated[list[Number], Field(max_length=MAX_POINTS), DISTINCT] = Field(default_factory=list)
     """Factors that multiply every true effect. At 0, power is the rate of false alarms."""
 
     @property
@@ -56,17 +49,17 @@ class Sweep(Section):
 class Require(Section):
     """Limits that the study must not be shown to miss. A miss gives exit status 1."""
 
-    coverage: Annotated[tuple[Share, Share], also_in_schema({"type": "number"})] | None = None
+    coverage: Annotated[tuple[Probability, Probability], also_in_schema({"type": "number"})] | None = None
     """The least coverage of each population quantity, or [least, most]. Spreads and correlations may cover more."""
     bias: Spread | None = None
     """The largest bias of any population quantity, either way, on the link scale."""
     correlation: Correlation | None = None
     """The least correlation of subjects' true and estimated values, for each parameter in which they differ."""
-    failures: Share | None = None
+    failures: Probability | None = None
     """The largest share of fits that do not converge."""
-    models: Names | None = None
+    models: NameList | None = None
     """The fitted models to judge. Default: all."""
-    level: Annotated[Share, Field(gt=0, lt=1)] = 0.05
+    level: Annotated[float, Field(gt=0, lt=1), NOT_BOOL] = 0.05
     """The most often that a study which meets every limit may fail by chance."""
 
     @field_validator("coverage", mode="before")
@@ -92,9 +85,9 @@ class Recovery(Section):
     """The number of whole data sets to simulate and fit, for each generating model."""
     n_subjects: Count | None = None
     """The number of subjects in each. Default: as in the data or task."""
-    generate: Names | None = None
+    generate: NameList | None = None
     """The models that simulate. Default: all."""
-    fit: Names | None = None
+    fit: NameList | None = None
     """The models fitted to every data set. Default: the one that generated it, and to some also its rivals."""
     replay: bool = False
     """Whether to replay each fit to the first replicate against that replicate's behaviour, as `simulate` says."""

@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from rlpipe.config.data import Data, NameList, is_frame
+from rlpipe.config.data import Data, is_frame
 from rlpipe.config.factors import Covariates, Factors, TrialTable
-from rlpipe.config.fields import Count, Options, Section, Seed, Text
+from rlpipe.config.fields import MAX_COUNT, NOT_BOOL, Count, NameList, Options, Section, Seed, Text
 from rlpipe.config.models import Fit, ModelConfig
 from rlpipe.config.problems import Origin
 from rlpipe.config.recovery import Recovery
@@ -89,7 +89,7 @@ class Compare(Section):
 
     criterion: Literal["auto", "aic", "bic", "held_out"] = "auto"
     """What ranks the models. `auto` is `bic`; `held_out` cross-validates over subjects."""
-    folds: Annotated[Count, Field(ge=2)] = 5
+    folds: Annotated[int, Field(ge=2, le=MAX_COUNT), NOT_BOOL] = 5
     """The number of groups of subjects that `held_out` leaves out in turn."""
     models: list[Text] | None = Field(default=None, min_length=2)
     """The models to compare. Default: all."""
@@ -172,9 +172,14 @@ class Config(Section):
         if self.task and self.task.trials:
             values["task"]["trials"] = self._with_paths(values["task"]["trials"], self.task.trials)
         for model in values["models"].values():
-            if ".py:" in model["family"]:
-                model["family"] = str(self.folder / os.path.expanduser(model["family"]))
+            model["family"] = self._anchored_code(model["family"])
+            if isinstance(parts := model["options"].get("parts"), dict):  # the cue learner's
+                model["options"]["parts"] = {name: self._anchored_code(part) for name, part in parts.items()}
         return values
+
+    def _anchored_code(self, value: Any) -> Any:
+        names_file = isinstance(value, str) and ".py:" in value
+        return str(self.folder / os.path.expanduser(value)) if names_file else value
 
     def _with_paths(self, values: dict[str, Any], data: Data) -> dict[str, Any]:
         for entry, join in zip(values["join"], data.join, strict=True):

@@ -82,6 +82,19 @@ def test_resolved_means_the_same_from_anywhere(load, tmp_path, monkeypatch):
     assert again.fit_of("delta").integration == "laplace"
 
 
+def test_resolved_anchors_the_cue_learners_parts(load, tmp_path):
+    config = load(SMALL, "models.m.options.parts={utility: parts.py:prospect, bias: null}")
+    parts = config.resolved()["models"]["m"]["options"]["parts"]
+    assert parts == {"utility": str(tmp_path / "parts.py:prospect"), "bias": None}
+    assert config.models["m"].options["parts"]["utility"] == "parts.py:prospect"
+
+
+@pytest.mark.parametrize("written", ["p: [1, 0]", "options: {p: [1, 0]}"])
+@pytest.mark.parametrize("key", ["task.p", "task.options.p"])
+def test_a_tasks_option_is_overridden_wherever_it_was_written(load, written, key):
+    assert load(SMALL.replace("name: t", f"name: t, {written}"), f"{key}=[0, 1]").task.options == {"p": [0, 1]}
+
+
 def test_a_frame_passes_through_and_shows_as_a_placeholder():
     frame = pl.DataFrame({"a": [1, 2]})
     config = load_config(load_config({"data": {"path": frame}, "models": {"m": {"family": "f"}}}), ["seed=2"])
@@ -93,7 +106,8 @@ def test_the_schema_admits_short_forms_and_holds_limits(load):
     schema = json_schema()
     jsonschema.validate(yaml.safe_load(STUDY), schema)
     jsonschema.validate(load(STUDY).resolved(), schema)
-    for extra in ("sead: 1", "recovery: {n_rep: 0}"):
+    limits = "recovery: {n_rep: 0}", "recovery: {require: {level: 1}}", "fit: {chains: 65}", "compare: {folds: 1}"
+    for extra in ("sead: 1", *limits):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(yaml.safe_load(SMALL + extra), schema)
     for section in (schema, *schema["$defs"].values()):

@@ -50,7 +50,7 @@ def test_the_first_level_is_the_reference():
     ("task", "message"),
     [
         ({"groups": {"Trial": ["a", "b"]}}, "already has a column"),
-        ({"groups": {"g": ["a", "a"]}}, "repeated"),
+        ({"groups": {"g": ["a", "a"]}}, "a is there twice"),
         ({"groups": {"g": {"levels": ["a", "b"], "by": "session"}}}, "Raise `n_sessions`"),
         ({"groups": {"g": {"levels": ["a", "b"], "by": "block"}}}, "block_length"),
         ({"covariates": {"age": "gauss(1, 2)"}}, "no distribution"),
