@@ -1,6 +1,6 @@
 """What a run returns: tidy tables, and the record of how they were made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,27 +73,35 @@ class Results:
     @property
     def failures(self) -> list[str]:
         """A sentence for each fit that cannot be trusted, and each recovery study that raised or missed its limits."""
-        failures = []
-        if "fits" in self:
-            for failed in self.fits.filter(pl.col("status") != "converged").partition_by("model", "status"):
-                fit = failed.row(0, named=True)
-                keys = [*self.run["models"][fit["model"]]["fit"].get("by", ()), "subject"]
-                where = part_name({key: fit[key] for key in keys if fit[key] is not None})
-                where += f", and {len(failed) - 1:,} more" * (len(failed) > 1)
-                failures.append(f"the fit of {fit['model']}{where and f' ({where})'} is {fit['status']}. {advice(fit)}")
-        if "statuses" in self:
-            for (model,), own in self.statuses.group_by("model", maintain_order=True):
-                if len(raised := own.filter(status="error")):
-                    first = raised.row(0, named=True)
-                    failures.append(
-                        f"fitting {model} raised an error in {raised['n_fits'].sum():,} of its replicates, first in "
-                        f"number {first['rep']} of {first['generating']}: {first['detail']}"
-                    )
-                elif "converged" not in own["status"] and not own["rival"].all():
-                    failures.append(f"no replicate of {model} converged.")
+        failures = [*self._failed_fits(), *self._failed_replicates()]
         if "gate" in self and (missed := self.gate["passed"].not_().sum()):
             failures.append(f"the recovery study missed {missed:,} of its {len(self.gate):,} checks.")
         return failures
+
+    def _failed_fits(self) -> Iterator[str]:
+        if "fits" not in self:
+            return
+        for failed in self.fits.filter(pl.col("status") != "converged").partition_by("model", "status"):
+            fit = failed.row(0, named=True)
+            keys = [*self.run["models"][fit["model"]]["fit"].get("by", ()), "subject"]
+            where = part_name({key: fit[key] for key in keys if fit[key] is not None})
+            if len(failed) > 1:
+                where += f", and {len(failed) - 1:,} more"
+            name = f"{fit['model']} ({where})" if where else fit["model"]
+            yield f"the fit of {name} is {fit['status']}. {advice(fit)}"
+
+    def _failed_replicates(self) -> Iterator[str]:
+        if "statuses" not in self:
+            return
+        for (model,), own in self.statuses.group_by("model", maintain_order=True):
+            if len(raised := own.filter(status="error")):
+                first = raised.row(0, named=True)
+                yield (
+                    f"fitting {model} raised an error in {raised['n_fits'].sum():,} of its replicates, first in "
+                    f"number {first['rep']} of {first['generating']}: {first['detail']}"
+                )
+            elif "converged" not in own["status"] and not own["rival"].all():
+                yield f"no replicate of {model} converged."
 
     def __contains__(self, name: str) -> bool:
         return name in self.tables

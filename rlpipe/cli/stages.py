@@ -99,8 +99,9 @@ def recover(
     if (config is None) == (family is None):
         raise InputError("give either a config or --family, as in: rlpipe recover --family bandit2arm_dual")
     source = config or pipeline.family_study(str(family))
+    options = _with_replicates(options, n_rep)
     return pipeline.recover(
-        source, baseline=baseline, shard=shard, scheduler=scheduler, chunk_size=chunk_size, **_with(n_rep, options)
+        source, baseline=baseline, shard=shard, scheduler=scheduler, chunk_size=chunk_size, **options
     )
 
 
@@ -116,11 +117,11 @@ def merge(
 
     For example: rlpipe merge study.yaml shards/1 shards/2 --out results/study
     """
-    return pipeline.merge(config, folders, baseline=baseline, **_with(n_rep, options))
+    return pipeline.merge(config, folders, baseline=baseline, **_with_replicates(options, n_rep))
 
 
-def _with(n_rep: int | None, options: dict[str, Any]) -> dict[str, Any]:
-    return options | {"overrides": [*options["overrides"], *([f"recovery.n_rep={n_rep}"] if n_rep else [])]}
+def _with_replicates(options: dict[str, Any], n_rep: int | None) -> dict[str, Any]:
+    return options | {"overrides": [*options["overrides"], f"recovery.n_rep={n_rep}"]} if n_rep else options
 
 
 @_stage

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from rlpipe.cli.app import app, plain_errors
 from rlpipe.config import json_schema
+from rlpipe.reporting.wording import printable
 
 
 @app.command()
@@ -27,9 +28,9 @@ def init(
 
     with plain_errors():
         made = starter.init(data, out, family, overrides)
-    typer.echo(f"{made.text}\nWrote {made.path}.")
+    typer.echo(f"{printable(made.text)}\nWrote {made.path}.")
     for doubt in made.doubts:
-        typer.echo(f"Check: {doubt}.")
+        typer.echo(f"Check: {printable(doubt)}.")
     typer.echo(f"Next: rlpipe run {shlex.quote(str(made.path))}")
 
 
