@@ -10,6 +10,7 @@ import polars as pl
 from rlpipe.config import Columns, Data
 from rlpipe.data import sql
 from rlpipe.data.behaviour import find_behaviour
+from rlpipe.data.cells import blanks
 from rlpipe.data.messages import Problems, places
 from rlpipe.data.needs import Cues, Needs
 from rlpipe.data.objects import code_objects
@@ -53,7 +54,17 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
         coded = coded.with_columns(_block=frame[roles["block"].name].rle_id())
     columns = {name: role.names if len(role.names) > 1 else role.name for name, role in roles.items()}
     behaviour, raw = find_behaviour(frame.columns, data, roles, needs)
-    return Trials(frame, keys.hstack(coded), columns, labels, no_schedule, behaviour, no_likelihood, counts, raw)
+    return Trials(
+        frame,
+        keys.hstack(coded),
+        columns,
+        labels,
+        no_schedule=no_schedule,
+        no_likelihood=no_likelihood,
+        behaviour=behaviour,
+        raw_behaviour=raw,
+        counts=counts,
+    )
 
 
 def _code(
@@ -66,7 +77,7 @@ def _code(
         given = data.labels_of(name) or layout_of(data, needs).labels.get(name)
         if n_options is None and not given and needs.paid_by == (name,):
             n_options = next((n for role in needs.outcomes if (n := len(roles[role].names)) > 1), None)
-        choices[name] = pl.Series(name, [None], pl.Int64).new_from_index(0, frame.height)
+        choices[name] = blanks(frame.height, pl.Int64, name)
         with problems.noted():
             choices[name], labels[name] = code_choices(frame, name, roles[name], n_options, given, data.missing)
     absent = {name: unanswered(frame[roles[name].name], data.missing) for name in needs.measures}

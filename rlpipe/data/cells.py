@@ -13,6 +13,10 @@ def is_text(cells: pl.Series) -> bool:
     return cells.dtype in (pl.String, pl.Categorical, pl.Enum)
 
 
+def blanks(n_rows: int, dtype: type[pl.DataType], name: str = "") -> pl.Series:
+    return pl.repeat(None, n_rows, dtype=dtype, eager=True).alias(name)
+
+
 def tidied(frame: pl.DataFrame) -> pl.DataFrame:
     """Text without stray spaces, and null for every way of writing a blank."""
     text = pl.col(pl.String).str.strip_chars()
@@ -51,7 +55,7 @@ def as_numbers(cells: pl.Series) -> pl.Series:
     if is_text(cells):
         cells = cells.cast(pl.String)
     elif not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
-        return pl.Series(cells.name, dtype=pl.Float64).extend_constant(None, len(cells))
+        return blanks(len(cells), pl.Float64, cells.name)
     values = cells.cast(pl.Float64, strict=False)
     if cells.dtype.is_integer() or (finite := values.is_finite()).all():
         return values

@@ -76,8 +76,6 @@ def code_objects(
     if "shown" in roles:
         slots: list[Any] = roles["shown"].names
         shown = pl.DataFrame([as_text(frame[name]) for name in slots])
-        if len(slots) < 2:
-            raise InputError("`shown` needs a column for each slot. List two or more.", roles["shown"].key)
         objects = {name: _names(name) for name in pl.concat(shown.get_columns()).drop_nulls().unique().sort()}
         actions = set(map(meaning_of, frame[action.name].drop_nulls().unique())) - set(map(meaning_of, missing))
         by_slot = _names_slots(wanted, actions, objects, len(slots), key)

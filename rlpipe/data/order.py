@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpipe.data.cells import as_numbers, as_text, is_text, numbers
+from rlpipe.data.cells import as_numbers, as_text, blanks, is_text, numbers
 from rlpipe.data.messages import Problems, holding, places
 from rlpipe.data.roles import Role
 from rlpipe.errors import InputError
@@ -35,7 +35,10 @@ def arrange(frame: pl.DataFrame, roles: dict[str, Role], session: Role | None) -
         sitting = _by_appearance(pl.Series(unit * len(sessions) + label))[1]
         if trial:
             restarts = _numbers_repeat(unit, time)
-            rank = restarts * _session_rank(frame, session, sessions, label, sitting, restarts, "session" in roles)
+            by_label = _label_ranks(sessions)
+            if by_label is None and "session" not in roles:
+                _refuse_interleaved(frame, session, _resumed(sitting) & restarts)
+            rank = restarts * (sitting if by_label is None else by_label[label])
     order = _order(unit, rank, time)
     rows = slice(None) if order is None else order
     _check(frame, roles, session, sitting, time, rows)
@@ -43,20 +46,22 @@ def arrange(frame: pl.DataFrame, roles: dict[str, Role], session: Role | None) -
     starts = _starts((sitting if "session" in roles else unit)[rows])
     sequence = np.cumsum(starts) - 1
     if trial:
-        number = time[rows]
-        whole = np.abs(number).max() < 2**53 and (number == np.floor(number)).all()
-        number = number.astype(np.int64) if whole else number
+        number = _whole_if_possible(time[rows])
     else:
         number = np.arange(1, frame.height + 1) - np.flatnonzero(starts)[sequence]
-    no_session = pl.Series([None], dtype=pl.String).new_from_index(0, frame.height)
     keys = {
         "subject": as_text(subjects).gather(unit[rows]),
-        "session": as_text(sessions).gather(label[rows]) if "session" in roles else no_session,
+        "session": as_text(sessions).gather(label[rows]) if "session" in roles else blanks(frame.height, pl.String),
         "trial": number,
         "unit": unit[rows],
         "sequence": sequence,
     }
     return pl.DataFrame(keys), order
+
+
+def _whole_if_possible(values: NDArray[Any]) -> NDArray[Any]:
+    whole = np.abs(values).max() < 2**53 and (values == np.floor(values)).all()
+    return values.astype(np.int64) if whole else values
 
 
 def _require_labels(frame: pl.DataFrame, role: Role) -> None:
@@ -98,27 +103,20 @@ def _numbers_repeat(unit: Codes, time: NDArray[Any]) -> NDArray[np.bool_]:
     return pl.DataFrame({"unit": unit, "time": time}).select(repeats).to_series().to_numpy()
 
 
-def _session_rank(
-    frame: pl.DataFrame,
-    session: Role,
-    labels: pl.Series,
-    label: Codes,
-    sitting: Codes,
-    restarts: NDArray[np.bool_],
-    resets: bool,
-) -> Codes:
-    """Sessions go by their labels if those have an order (numbers, dates, an enum), else as in the file."""
+def _label_ranks(labels: pl.Series) -> Codes | None:
+    """Sessions go by their labels if those have an order (numbers, dates, an enum), and else as in the file."""
     if is_text(labels) and labels.dtype != pl.Enum:
         labels = as_numbers(labels)
-    if not labels.has_nulls():
-        return labels.rank("ordinal").to_numpy().astype(np.int64)[label]
-    if not resets and (mixed := _resumed(sitting) & restarts).any():
+    return None if labels.has_nulls() else labels.rank("ordinal").to_numpy().astype(np.int64)
+
+
+def _refuse_interleaved(frame: pl.DataFrame, session: Role, rows: NDArray[np.bool_]) -> None:
+    if rows.any():
         raise InputError(
-            f"{places(frame, pl.Series(mixed))}: sessions are interleaved, and the labels in "
+            f"{places(frame, pl.Series(rows))}: sessions are interleaved, and the labels in "
             f"'{session.name}' do not say which came first. Sort the file, or number the sessions.",
             session.key,
         )
-    return sitting
 
 
 def _order(unit: Codes, rank: Codes, time: NDArray[Any]) -> Codes | None:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from rlpipe.config import Label
-from rlpipe.data.cells import NUMBER_REMEDY, as_numbers, is_text
+from rlpipe.data.cells import NUMBER_REMEDY, as_numbers, blanks, is_text
 from rlpipe.data.messages import holding, some
 from rlpipe.data.roles import Role
 from rlpipe.errors import InputError
@@ -63,9 +63,9 @@ def code_choices(
         raise InputError(message, ("data", "missing"))
     written = {meaning: value for value, meaning in seen.items()}
     native = [written.get(meaning, _like(cells, options[k])) for meaning, k in index.items()]
-    old, new = pl.Series(list(seen), dtype=cells.dtype), [index[meaning] for meaning in seen.values()]
     if not seen:
-        return pl.Series(name, dtype=pl.Int64).extend_constant(None, len(cells)), native
+        return blanks(len(cells), pl.Int64, name), native
+    old, new = pl.Series(list(seen), dtype=cells.dtype), [index[meaning] for meaning in seen.values()]
     return cells.replace_strict(old, new, default=None, return_dtype=pl.Int64).alias(name), native
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rlpipe.config import Columns, Data
+from rlpipe.config.fields import listed
 from rlpipe.data import sql
 from rlpipe.data.cells import as_numbers
 from rlpipe.data.messages import Problems, some
@@ -49,7 +50,7 @@ def assign(
     written = shared | _written(own, ("models", model, "columns"))
     if "reward" in needs.outcomes and "reward" not in written and written.keys() >= {"gain", "loss"}:
         frame, written["reward"] = _net(frame, written["gain"], written["loss"])
-    inherited = {role: Role(_listed(names), ("data", "layout")) for role, names in layout.columns.items()}
+    inherited = {role: Role(listed(names), ("data", "layout")) for role, names in layout.columns.items()}
     in_use = {name for role in inherited.keys() - written.keys() for name in inherited[role].names}
     unused = {name for role in inherited.values() for name in role.names} - in_use
     try:
@@ -72,17 +73,16 @@ def assign(
             elif name in required:
                 raise InputError(f"this family needs `{name}`. Name its column.", claims[name].key)
     problems.raise_any()
+    if "shown" in roles and len(roles["shown"].names) < 2:
+        raise InputError("`shown` needs a column for each slot. List two or more.", roles["shown"].key)
     session = roles.get("session") or (inherited | shared).get("session")
-    return (
-        frame,
-        roles,
-        _found("session", session, frame.columns, fold) if session and session.names else None,
-    )
+    return frame, roles, _found("session", session, frame.columns, fold) if session and session.names else None
 
 
 def _net(frame: pl.DataFrame, gain: Role, loss: Role) -> tuple[pl.DataFrame, Role]:
     """For a family that sees one outcome: the gain less the size of the loss."""
-    gains, losses = (_found(*named, frame.columns, str.casefold).names for named in (("gain", gain), ("loss", loss)))
+    gains = _found("gain", gain, frame.columns, str.casefold).names
+    losses = _found("loss", loss, frame.columns, str.casefold).names
     if len(gains) != len(losses):
         raise InputError("`gain` and `loss` differ in their number of columns. Name as many of each.", loss.key)
     nets = {
@@ -92,12 +92,8 @@ def _net(frame: pl.DataFrame, gain: Role, loss: Role) -> tuple[pl.DataFrame, Rol
     return frame.with_columns(**nets), Role(list(nets), gain.key, (*gains, *losses))
 
 
-def _listed(names: str | list[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
-
-
 def _written(columns: Columns, key: Key) -> dict[str, Role]:
-    return {role: Role(_listed(getattr(columns, role)), (*key, role)) for role in columns.model_fields_set}
+    return {role: Role(columns.names_of(role), (*key, role)) for role in columns.model_fields_set}
 
 
 def _found(name: str, role: Role, columns: list[str], layout_fold: Fold) -> Role:
@@ -105,10 +101,10 @@ def _found(name: str, role: Role, columns: list[str], layout_fold: Fold) -> Role
     fold = layout_fold if from_layout else str.casefold
     found = []
     for wanted in role.names:
-        prefixed = from_layout and wanted.endswith("*")
-        found += [column for column in columns if prefixed and fold(column).startswith(fold(wanted[:-1]))] or [
-            find(wanted, columns, role.key, fold, f"Name the right one as `columns.{name}`.")
-        ]
+        starting = []
+        if from_layout and wanted.endswith("*"):
+            starting = [column for column in columns if fold(column).startswith(fold(wanted[:-1]))]
+        found += starting or [find(wanted, columns, role.key, fold, f"Name the right one as `columns.{name}`.")]
     if len(set(found)) < len(found):
         raise InputError(f"{some(role.names)} name the same column twice. Give each option its own.", role.key)
     return replace(role, names=found)

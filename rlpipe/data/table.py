@@ -76,7 +76,7 @@ def _doubts(frame: pl.DataFrame, data: Data, claimed: Collection[str]) -> Iterat
 
 
 def _named(columns: Columns) -> list[str]:
-    return [name for _, names in columns if names for name in ([names] if isinstance(names, str) else names)]
+    return [name for role in columns.model_fields_set for name in columns.names_of(role)]
 
 
 def _expectations(data: Data, wanted: Collection[str]) -> Expected:

@@ -80,6 +80,7 @@ def test_enums_are_kept():
         ({"a": [1, 1, 1], "b": [1, 1, 1]}, {"columns": {"reward": ["a", "b", "choice"]}}, "3 columns for 2"),
         ({}, {"columns": {"choice": "choise"}}, "no column 'choise'. Did you mean 'choice'"),
         ({}, {"columns": {"reward": None}}, "this family needs `reward`"),
+        ({"x": [1, 2, 3]}, {"columns": {"shown": "x"}}, "a column for each slot"),
         ({}, {"layout": "multirl"}, "no multirl layout"),
         ({}, {"skip": "reward = 0"}, "no trial is scored"),
         ({"x": [1, None, 3]}, {"skip": "x < 2"}, "row 2: a blank leaves it open whether to skip"),
