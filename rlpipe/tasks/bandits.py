@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from rlpipe.config import Count, Number
-from rlpipe.tasks.base import Array, Grid, Probability, Task, reversal_factor
+from rlpipe.config import Count, Number, Probability
+from rlpipe.tasks.base import Array, Grid, Task, paid, reversal_factor
 
 
 class Bandit2Arm(Task):
@@ -19,9 +19,8 @@ class Bandit2Arm(Task):
     """What a loss and a win pay."""
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
-        loss, win = self.payoffs
         wins = (grid.uniform(f"arm {k}") < p for k, p in enumerate(self.probabilities(grid)))
-        return {"reward": [np.where(won, float(win), float(loss)) for won in wins]}
+        return {"reward": [paid(won, self.payoffs) for won in wins]}
 
     def worth(self, grid: Grid) -> list[Array]:
         return [p * (self.payoffs[1] - self.payoffs[0]) for p in self.probabilities(grid)]

@@ -1,19 +1,17 @@
 """A task says what is shown on each trial, and what each option would pay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import Field
 
-from rlpipe.config import Number, Section
+from rlpipe.config import Section
+from rlpipe.errors import InputError, listing
 
 Array = NDArray[np.float64]
-Probability = Annotated[Number, Field(ge=0, le=1)]
-Spread = Annotated[Number, Field(ge=0)]
 
 
 @dataclass(frozen=True)
@@ -79,6 +77,22 @@ class Task(Section):
     def roles(self) -> dict[str, str | list[str]]:
         """The covariates that play a role, such as `shown` or `context`."""
         return {}
+
+
+def paid(won: NDArray[np.bool_], payoffs: tuple[float, float]) -> Array:
+    loss, win = payoffs
+    return np.where(won, float(win), float(loss))
+
+
+def looked_up(column: pl.Series, meanings: Mapping[str, float]) -> Array:
+    """What each row's label means. A blank gives NaN."""
+    labels = column.cast(pl.String).str.strip_suffix(".0")
+    if unknown := sorted(set(labels.drop_nulls().unique()) - meanings.keys()):
+        raise InputError(
+            f"column '{column.name}' holds '{unknown[0]}', but this task knows only {listing(list(meanings))}. "
+            "Recode it in `data.derive`, or change the task's options."
+        )
+    return labels.replace_strict({key: float(value) for key, value in meanings.items()}, default=None).to_numpy()
 
 
 def reversal_factor(after: NDArray[np.bool_]) -> pl.Series:

@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from rlpipe.config import Number
-from rlpipe.errors import InputError
-from rlpipe.tasks.base import Array, Grid, Probability, Task
+from rlpipe.config import Number, Probability
+from rlpipe.tasks.base import Array, Grid, Task, looked_up
 
 
 class Cues(Task):
@@ -38,12 +37,7 @@ class Cues(Task):
         return [amount * chance for amount, chance in map(self._offer, grid.columns("shown"))]
 
     def _offer(self, shown: pl.Series) -> tuple[Array, Array]:
-        labels = shown.cast(pl.String).str.strip_suffix(".0")
-        if unknown := sorted(set(labels.drop_nulls().unique()) - self.cues.keys()):
-            message = f"column '{shown.name}' holds '{unknown[0]}'. Add it to `cues`, as [amount, probability]."
-            raise InputError(message)
-        amount, chance = (
-            labels.replace_strict(list(self.cues), list(map(float, values)), default=0.0).to_numpy()
-            for values in zip(*self.cues.values(), strict=True)
-        )
-        return amount, chance
+        """The amount and its chance. An empty slot offers nothing."""
+        amounts = {cue: amount for cue, (amount, _) in self.cues.items()}
+        chances = {cue: chance for cue, (_, chance) in self.cues.items()}
+        return np.nan_to_num(looked_up(shown, amounts)), np.nan_to_num(looked_up(shown, chances))

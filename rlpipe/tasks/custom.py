@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from rlpipe.config import Count, Number
+from rlpipe.config import Count, Number, Probability, Spread
 from rlpipe.config.fields import Text, expecting
 from rlpipe.errors import InputError, under
-from rlpipe.tasks.base import Array, Grid, Probability, Spread, Task, reversal_factor
+from rlpipe.tasks.base import Array, Grid, Task, paid, reversal_factor
 
 Entries = Annotated[
     Annotated[list[Number | Text], Field(min_length=2, max_length=1000)],
@@ -27,6 +27,7 @@ class Custom(Task):
     means: Entries | None = None
     """In place of `p`, each option's mean payoff."""
     sd: Annotated[Spread | list[Spread], expecting("a number from 0 up, or a list with one for each option")] = 0
+    """The noise around the means. A list goes by place, so it stays put when the means shuffle or reverse."""
     round: bool = False
     shuffle: bool = False
     """Whether the options change places at random in each block or session."""
@@ -44,28 +45,27 @@ class Custom(Task):
     def _consistent(self) -> Self:
         if bool(self.p) == bool(self.means):
             raise ValueError("say what the options pay. Give either `p`, their chances of a win, or `means`.")
-        for key in self.model_fields_set & ({"sd", "round"} if self.p else {"payoffs"}):
-            raise ValueError(f"`{key}` has no meaning beside `{'p' if self.p else 'means'}`. Remove it.")
+        if unused := self.model_fields_set & ({"sd", "round"} if self.p else {"payoffs"}):
+            raise ValueError(f"`{min(unused)}` has no meaning beside `{'p' if self.p else 'means'}`. Remove it.")
         if isinstance(self.sd, list) and len(self.sd) != len(self._entries):
             raise ValueError(f"`sd` has {len(self.sd)} numbers for {len(self._entries)} options. Give one, or each.")
         if self.reversals and self.every:
             raise ValueError("`reversals` and `every` both say when to reverse. Keep one.")
-        if self.range and not (
-            self.range[0] < self.range[1] and (self.means or 0 <= self.range[0] < self.range[1] <= 1)
-        ):
+        lowest, highest = self._limits
+        if lowest >= highest or (self.p and (lowest < 0 or highest > 1)):
             raise ValueError("cannot use this `range`. Write [lowest, highest], within 0 and 1 for chances.")
         return self
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
         values = self._values(grid)
         if self.p:
-            loss, win = map(float, self.payoffs)
-            paid = [np.where(grid.uniform(f"arm {k}") < chance, win, loss) for k, chance in enumerate(values)]
+            rewards = [paid(grid.uniform(f"arm {k}") < chance, self.payoffs) for k, chance in enumerate(values)]
         else:
             sds = np.broadcast_to(self.sd, len(values))
-            paid = [mean + sds[k] * grid.normal(f"arm {k}") for k, mean in enumerate(values)]
-            paid = [payoff.round() + 0 for payoff in paid] if self.round else paid
-        return {"reward": paid, "gain": [x.clip(0) for x in paid], "loss": [x.clip(None, 0) for x in paid]}
+            rewards = [mean + sds[k] * grid.normal(f"arm {k}") for k, mean in enumerate(values)]
+            if self.round:
+                rewards = [reward.round() + 0 for reward in rewards]  # adding 0 turns -0.0 into 0.0
+        return {"reward": rewards, "gain": [x.clip(0) for x in rewards], "loss": [x.clip(None, 0) for x in rewards]}
 
     def worth(self, grid: Grid) -> list[Array] | None:
         if self.shuffle or self.sd_walk or any(map(_is_distribution, self._entries)):

@@ -5,11 +5,10 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from rlpipe.config import Number
-from rlpipe.tasks.base import Array, Grid, Probability, Spread, Task
+from rlpipe.config import Number, Positive, Probability, Spread
+from rlpipe.tasks.base import Array, Grid, Task, paid
 
 Arms = Annotated[int, Field(ge=2, le=32, strict=True)]
-Amount = Annotated[Number, Field(gt=0)]
 
 
 class Restless(Task):
@@ -45,8 +44,8 @@ class TwoStep(Task):
     payoffs: tuple[Number, Number] = (0, 1)
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
-        wins = (_events(grid, f"arm {k}", p, self.sd_walk, 0.25, 0.75) for k, p in enumerate(self.p_reward))
-        return {"reward": [np.where(won, *map(float, self.payoffs[::-1])) for won in wins]}
+        wins = (_events(grid, f"arm {k}", p, self.sd_walk, (0.25, 0.75)) for k, p in enumerate(self.p_reward))
+        return {"reward": [paid(won, self.payoffs) for won in wins]}
 
 
 class GainLoss(Task):
@@ -58,21 +57,21 @@ class GainLoss(Task):
     p_max: Probability = 0.7
     """The chances start anywhere between 0 and this, and stay there."""
     sd_walk: Spread = 0.05
-    gain: Amount = 1
-    loss: Amount = 1
+    gain: Positive = 1
+    loss: Positive = 1
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
         def amounts(purpose: str, size: float) -> Array:
             first = self.p_max * grid.uniform(f"start {purpose}")
-            return np.where(_events(grid, purpose, first, self.sd_walk, 0, self.p_max), float(size), 0.0)
+            return paid(_events(grid, purpose, first, self.sd_walk, (0, self.p_max)), (0, size))
 
         gains = [amounts(f"gain {k}", self.gain) for k in range(self.n_arms)]
         losses = [amounts(f"loss {k}", -self.loss) for k in range(self.n_arms)]
         return {"gain": gains, "loss": losses, "reward": list(map(np.add, gains, losses))}
 
 
-def _events(grid: Grid, purpose: str, first: Array | float, sd: float, lowest: float, highest: float) -> np.ndarray:
+def _events(grid: Grid, purpose: str, first: Array | float, sd: float, limits: tuple[float, float]) -> np.ndarray:
     """Whether something happens whose chance follows a clipped walk."""
     steps = sd * grid.normal(f"walk {purpose}")
-    chances = grid.walk(first + np.zeros_like(steps), steps, lambda x, step: (x + step).clip(lowest, highest))
+    chances = grid.walk(first + np.zeros_like(steps), steps, lambda x, step: (x + step).clip(*limits))
     return grid.uniform(purpose) < chances

@@ -1,11 +1,10 @@
 """The Iowa gambling task."""
 
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
-from rlpipe.config import Number
+from rlpipe.config import Positive
 from rlpipe.tasks.base import Array, Grid, Task
 
 GAINS, LOSSES, CHANCES_OF_LOSS = (1, 1, 0.5, 0.5), (2.5, 12.5, 0.5, 2.5), (0.5, 0.1, 0.5, 0.1)
@@ -15,7 +14,7 @@ class Iowa(Task):
     """Two decks that pay more and lose in the long run, and two that pay less and win. Cards are independent."""
 
     name: ClassVar[str] = "igt"
-    unit: Annotated[Number, Field(gt=0)] = 100
+    unit: Positive = 100
     """What a card from the first two decks gains."""
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:

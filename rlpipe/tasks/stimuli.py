@@ -1,17 +1,12 @@
 """Tasks whose payoffs depend on what is shown."""
 
-from collections.abc import Mapping
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
-import numpy as np
 import polars as pl
 from pydantic import Field, field_validator
 
-from rlpipe.config import Count, Number
-from rlpipe.errors import InputError
-from rlpipe.tasks.base import Array, Grid, Probability, Task
-
-VALENCES, ACTIONS = ("win", "avoid"), ("go", "nogo")
+from rlpipe.config import Count, Number, Positive, Probability
+from rlpipe.tasks.base import Array, Grid, Task, looked_up, paid
 
 
 class GoNoGo(Task):
@@ -23,21 +18,21 @@ class GoNoGo(Task):
     """They take the four conditions in turn."""
     p: Probability = 0.8
     """The chance that the correct action gets the better outcome, and that the other gets the worse."""
-    amount: Annotated[Number, Field(gt=0)] = 1
+    amount: Positive = 1
 
     def covariates(self, grid: Grid) -> list[pl.Series]:
         cue = grid.shuffled(self.n_stimuli, "cue")
-        valence, correct = pl.Series("valence", VALENCES), pl.Series("correct", ACTIONS)
+        valence, correct = pl.Series("valence", ["win", "avoid"]), pl.Series("correct", ["go", "nogo"])
         return [pl.Series("cue", cue + 1), valence.gather(cue // 2 % 2), correct.gather(cue % 2)]
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
-        worse = _looked_up(grid.columns("valence")[0], dict(zip(VALENCES, (0, -1), strict=True)))
+        worse = looked_up(grid.columns("valence")[0], {"win": 0, "avoid": -1})
         no_go, go = self.worth(grid)
         better = grid.uniform("no-go") < no_go, grid.uniform("go") < go
         return {"reward": [self.amount * (worse + gained) for gained in better]}
 
     def worth(self, grid: Grid) -> list[Array]:
-        go = _looked_up(grid.columns("correct")[0], dict(zip(ACTIONS, (self.p, 1 - self.p), strict=True)))
+        go = looked_up(grid.columns("correct")[0], {"go": self.p, "nogo": 1 - self.p})
         return [1 - go, go]
 
 
@@ -65,19 +60,8 @@ class Selection(Task):
         return [pl.Series(name, list(self.p)).gather(index) for name, index in (("left", left), ("right", left ^ 1))]
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
-        wins = (grid.uniform(f"slot {k}") < _looked_up(shown, self.p) for k, shown in enumerate(grid.columns("shown")))
-        return {"reward": [np.where(won, *map(float, self.payoffs[::-1])) for won in wins]}
+        wins = (grid.uniform(f"slot {k}") < looked_up(shown, self.p) for k, shown in enumerate(grid.columns("shown")))
+        return {"reward": [paid(won, self.payoffs) for won in wins]}
 
     def worth(self, grid: Grid) -> list[Array]:
-        return [_looked_up(shown, self.p) * (self.payoffs[1] - self.payoffs[0]) for shown in grid.columns("shown")]
-
-
-def _looked_up(column: pl.Series, meanings: Mapping[str, float]) -> Array:
-    """A blank, which only an unscored trial may hold, gives NaN."""
-    labels = column.cast(pl.String).str.strip_suffix(".0")
-    if unknown := sorted(set(labels.drop_nulls().unique()) - meanings.keys()):
-        raise InputError(
-            f"column '{column.name}' holds '{unknown[0]}', but this task knows only {', '.join(meanings)}. "
-            "Recode it in `data.derive`, or change the task's options."
-        )
-    return labels.replace_strict({key: float(value) for key, value in meanings.items()}, default=None).to_numpy()
+        return [looked_up(shown, self.p) * (self.payoffs[1] - self.payoffs[0]) for shown in grid.columns("shown")]

@@ -97,6 +97,8 @@ def test_payoffs_around_means_in_the_data(shared):
         ({}, "Give either `p`"),
         ({"p": [0.5, 80]}, r"task\.p.*option 2 has 80"),
         ({"p": [0.5, 0.2], "sd": 1}, "no meaning"),
+        ({"p": [0.5, 0.2], "range": [0, 2]}, "within 0 and 1"),
+        ({"means": [1, 2], "range": [3, 0]}, "lowest, highest"),
         ({"p": ["uniform(2, 3)", 0.2]}, "no values between"),
         ({"means": ["mu1", "mu2"]}, "no column 'mu1'"),
         ({"means": [1, 2], "sd": [1, 2, 3]}, "3 numbers for 2"),
