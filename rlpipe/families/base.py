@@ -10,7 +10,8 @@ from torch import Tensor
 
 from rlpipe.config import Section
 from rlpipe.data import Layout, Needs, Trials
-from rlpipe.families.parameters import Parameter
+from rlpipe.errors import InputError
+from rlpipe.families.parameters import Parameter, check_declared
 from rlpipe.families.trial import Trial
 
 State = SimpleNamespace
@@ -33,9 +34,17 @@ class Table:
     initial: Initial
     by: str
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.by, str):
+            raise InputError("a table goes by one column's name. To combine several, make one in `data.derive`.")
+
 
 class Options(Section):
     """Subclass this to give a family settings."""
+
+    def __hash__(self) -> int:
+        """Kernels are cached by their options, which may hold lists. Equality tells them apart."""
+        return hash(type(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +73,17 @@ class Family:
     """For each package that has the model, its name there and the map between the parameters."""
     alias: tuple[str, str] | None = None
     """A name and a first line of its own, for a family that borrows another's function."""
+
+    def __post_init__(self) -> None:
+        check_declared(self.parameters)
+        if not callable(self.state):
+            raise InputError("`state` must be a function, as in state=lambda p: {'q': [0, 0]}.")
+        if not (isinstance(self.options, type) and issubclass(self.options, Options)):
+            raise InputError("`options` must be a subclass of Options, with a field for each setting.")
+        if not isinstance(self.responses, Mapping):
+            raise InputError("`responses` must be a dict of each one's number of options, as in {'choice': 2}.")
+        if not {"choice", *self.needs.paid_by} <= self.responses.keys():
+            raise InputError("`responses` must hold 'choice', and every role in `paid_by`. Add what it lacks.")
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from pydantic import Field, model_serializer
 from rlpipe.config import ModelConfig, Section
 from rlpipe.data import Cues, Layout, Needs, Trials
 from rlpipe.errors import InputError, suggest, under
+from rlpipe.families import sources
 from rlpipe.families.base import Family, Options
 from rlpipe.families.cue_agent import Agent
 from rlpipe.families.cue_parts import Function, Part
@@ -97,20 +98,21 @@ class CueFamily(Family):
         parts = tuple((name, _load_part(name, reference, folder)) for name, reference in options.parts if reference)
         added = {name: parameter for _, own in parts for name, parameter in own.parameters.items()}
         offered, named = {**self.parameters, **added}, config.parameters
-        ties = {entry.tie for entry in named.values() if entry.tie in offered}
-        for name in named.keys() - offered.keys():
-            raise InputError(f"{self.name} has no parameter '{name}'. {suggest(name, offered)}", ("parameters", name))
+        if unknown := [name for name in named if name not in offered]:
+            message = f"{self.name} has no parameter '{unknown[0]}'. {suggest(unknown[0], offered)}"
+            raise InputError(message, ("parameters", unknown[0]))
 
-        usual = {name for name, parameter in self.parameters.items() if parameter.default is None}
-        usual -= {name for replaced, _ in parts for name in READ_BY.get(replaced, ())}
+        ties = {entry.tie for entry in named.values() if entry.tie and entry.tie in offered}
         memory_alone = "weight" in named and named["weight"].value == 0 and "capacity" not in named
+        kept = self._usual([name for name, _ in parts])
         if memory_alone or named.keys() >= {"alphaN", "alphaP"}:
-            usual -= RATES
-        kept = usual | named.keys() | added.keys() | ties
+            kept -= RATES
+        kept |= {*named, *added, *ties}
         if "alpha" in kept and not kept.isdisjoint({"alphaN", "alphaP"}):
             kept |= RATES
-        for name in config.truth.keys() & offered.keys() - kept:
-            raise InputError(f"'{name}' is off in this model. Name it under `parameters` too.", ("truth", name))
+        for name in config.truth:
+            if name in offered and name not in kept:
+                raise InputError(f"'{name}' is off in this model. Name it under `parameters` too.", ("truth", name))
         for name, entry in named.items():
             if entry.tie in offered and entry.tie not in named and offered[entry.tie].default == OFF:
                 raise InputError(f"'{entry.tie}' is off. Give it a formula or a value.", ("parameters", name))
@@ -121,6 +123,11 @@ class CueFamily(Family):
         _check_parts(on, estimated - ties, options, memory_alone)
         systems = ("WM",) if memory_alone else ("RL", "WM") if "weight" in on else ("RL",)
         return _built(self, frozenset(kept), frozenset(on), systems, parts, Cues(options.cues, options.action))
+
+    def _usual(self, replaced: Collection[str]) -> set[str]:
+        """The parameters that are estimated without being named, once these parts are replaced."""
+        unread = {name for part in replaced for name in READ_BY.get(part, ())}
+        return {name for name, parameter in self.parameters.items() if parameter.default is None} - unread
 
 
 def _load_part(name: str, reference: str, folder: Path) -> Part:
@@ -145,8 +152,8 @@ def _check_parts(on: Collection[str], estimated: set[str], options: CueOptions, 
     for name in ("capacity", "zeta_wm"):
         if name in on and "weight" not in on:
             refuse(name, f"{name} belongs to working memory, which is off. Name `weight` too.")
-    for name in estimated & {*RATES, "zeta"} if memory_alone else ():
-        refuse(name, f"with `weight: 0` only working memory acts, so {name} has no effect. Remove it.")
+    if memory_alone and (idle := estimated & {*RATES, "zeta"}):
+        refuse(min(idle), f"with `weight: 0` only working memory acts, so {min(idle)} has no effect. Remove it.")
     if "capacity" in on and not options.set_size:
         refuse("capacity", "capacity is set against the set size. Name that column in the option `set_size`.")
     if options.exploration == "decreasing" and "epsilon" not in on:
@@ -192,7 +199,7 @@ def _preset(name: str, brief: str, counterpart: str, defaults: Mapping[str, str 
         paid_by=("slot",),
         layouts={"multirl": Layout(columns)},
         task="cues",
-        citation="Rescorla & Wagner (1972); Collins & Frank (2012)",
+        citation=f"{sources.RESCORLA}; {sources.COLLINS}",
         elsewhere={"multiRL": f"{counterpart}; lapse = its lapse times the cues shown. See docs/cue-learner.md"},
         alias=(name, brief),
     )

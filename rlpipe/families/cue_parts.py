@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.families.base import Values
-from rlpipe.families.parameters import Parameter
+from rlpipe.families.parameters import Parameter, check_declared
 from rlpipe.families.rules import Categorical, Rule, Softmax
 from rlpipe.families.trial import Trial
 
@@ -30,6 +30,7 @@ class Part:
 
 def part(parameters: Mapping[str, Parameter]) -> Callable[[Function], Part]:
     """Give a replacement for a part parameters of its own."""
+    check_declared(parameters)
     return lambda step: Part(step, parameters)
 
 

@@ -24,11 +24,13 @@ LARGEST_UNSCALED = 20
 
 
 def _check(trials: Trials, options: Options) -> None:
-    for role in ("gain", "loss"):
-        values = received(trials, role)
-        if not (values > 0 if role == "gain" else values != 0).any() or (role == "gain" and (values < 0).any()):
-            need = "needs gains and losses in separate columns, and some of each"
-            raise miscoded(trials, role, need, "For one net outcome, use banditNarm_delta.")
+    gains, losses = received(trials, "gain"), received(trials, "loss")
+    need = "needs gains and losses in separate columns, and some of each"
+    remedy = "For one net outcome, use banditNarm_delta."
+    if (gains < 0).any() or (gains == 0).all():
+        raise miscoded(trials, "gain", need, remedy)
+    if (losses == 0).all():
+        raise miscoded(trials, "loss", need, remedy)
 
 
 def _check_unscaled(trials: Trials, options: Options) -> None:

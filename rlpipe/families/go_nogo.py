@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.data import Trials
+from rlpipe.data.names import matching
 from rlpipe.errors import InputError
 from rlpipe.families import sources
 from rlpipe.families.base import Options, State, Table, Values, family
@@ -21,7 +22,7 @@ INITIAL = {"q0": real("initial value, after the sensitivity", 0.5, default=0)}
 
 
 def _check(trials: Trials, options: Options) -> None:
-    if "cue" not in {*trials.columns, *map(str.casefold, trials.table.columns)}:
+    if not matching("cue", trials.table.columns):
         message = "this model learns about each stimulus apart. Name its column in `data.derive`, as {cue: stimulus}."
         raise InputError(message, ("family",))
     first, second = ("".join(filter(str.isalnum, str(label).lower())) for label in trials.labels["choice"])

@@ -1,13 +1,11 @@
 """Learners for the Iowa gambling task."""
 
 import math
-from typing import Annotated
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from rlpipe.config import Number
+from rlpipe.config import Positive
 from rlpipe.data import Trials
 from rlpipe.errors import InputError
 from rlpipe.families import sources
@@ -26,7 +24,7 @@ AS_IN_FRMTMB = {"frmtmb.learn": "the same name and parameters, with payscale: 1"
 
 
 class IowaOptions(Options):
-    payscale: Annotated[Number, Field(gt=0)] = 100
+    payscale: Positive = 100
     """Net outcomes are divided by this: 100 for the usual dollars, 1 if they are already in hundreds."""
 
 

@@ -1,12 +1,10 @@
 """Learners who track each arm's mean and their uncertainty about it."""
 
 from dataclasses import replace
-from typing import Annotated
 
-from pydantic import Field
 from torch import Tensor
 
-from rlpipe.config import Number
+from rlpipe.config import Positive
 from rlpipe.families import sources
 from rlpipe.families.base import Options, State, Values, family
 from rlpipe.families.parameters import positive, rate, real
@@ -25,7 +23,7 @@ DRIFT = positive("standard deviation of the drift", 3)
 
 
 class FilterOptions(Options):
-    sigma_o: Annotated[Number, Field(gt=0)] = 4
+    sigma_o: Positive = 4
     """The standard deviation of an outcome around its arm's mean, as the learner assumes it."""
 
 

@@ -46,9 +46,14 @@ def place(frames: Iterable[tuple[FrameType, int]], files: Collection[str]) -> st
     return next((f"{frame.f_code.co_filename}:{n}" for frame, n in frames if frame.f_code.co_filename in files), None)
 
 
+def last_line(error: BaseException, files: Collection[str]) -> str | None:
+    """The last line in these files that led to the error."""
+    return place(reversed(list(traceback.walk_tb(error.__traceback__))), files)
+
+
 def blame(error: BaseException, files: Collection[str], otherwise: str) -> InputError:
     """The error, at the last line of the user's that led to it."""
-    where = place(reversed(list(traceback.walk_tb(error.__traceback__))), files) or otherwise
+    where = last_line(error, files) or otherwise
     if isinstance(error, InputError):
         return InputError(f"{where}: {error}")
     gist = str(error).strip().partition("\n")[0].rstrip(".")
@@ -96,12 +101,19 @@ def _hash(path: Path) -> str:
     files, digest = [path], hashlib.sha256()
     for file in files:
         digest.update(source := _read(file))
-        with suppress(SyntaxError, ValueError):  # running it says where
-            for node in ast.walk(ast.parse(source)):
-                names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-                names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
-                files += {found: 0 for name in names if (found := _beside(file, name)) and found not in files}
+        for name in _imported(source):
+            if (found := _beside(file, name)) and found not in files:
+                files.append(found)
     return digest.hexdigest()
+
+
+def _imported(source: bytes) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # running it says where
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                yield node.module
 
 
 def _import(path: Path, name: str, *arguments: Any, **keywords: Any) -> ModuleType:

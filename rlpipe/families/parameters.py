@@ -1,11 +1,14 @@
 """A family's parameters: their ranges, links, starting values and typical values."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+
+from rlpipe.errors import InputError
 
 LINEAR, CUBIC = 1.5976, 0.07056  # of Stan's Phi_approx, which is hBayesDM's link
 
@@ -63,6 +66,14 @@ class Parameter:
     """Shown beside a default that is there because the usual task cannot identify the parameter."""
     when: str | None = None
     """An option without which the parameter keeps its default, and with which it is estimated."""
+
+
+def check_declared(parameters: object) -> None:
+    if not isinstance(parameters, Mapping):
+        raise InputError("`parameters` must be a dict, as in {'alpha': rate('learning rate', 0.3)}.")
+    for name, parameter in parameters.items():
+        if not isinstance(parameter, Parameter):
+            raise InputError(f"declare '{name}' with rate, positive, bounded or real: rate('meaning', 0.3).")
 
 
 def rate(meaning: str, typical: float, sd: float = 0.5, **rest: Any) -> Parameter:

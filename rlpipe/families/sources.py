@@ -4,6 +4,7 @@ AHN_2008 = "Ahn, Busemeyer, Wagenmakers & Stout (2008), Cognitive Science 32, 13
 AHN_2014 = "Ahn et al. (2014), Frontiers in Psychology 5, 849"
 AYLWARD = "Aylward et al. (2019), Nature Human Behaviour 3, 1116-1123"
 CAVANAGH = "Cavanagh, Eisenberg, Guitart-Masip, Huys & Frank (2013), Journal of Neuroscience 33, 8541-8548"
+COLLINS = "Collins & Frank (2012), European Journal of Neuroscience 35, 1024-1035"
 DAW_2006 = "Daw, O'Doherty, Dayan, Seymour & Dolan (2006), Nature 441, 876-879"
 DAW_2011 = "Daw, Gershman, Seymour, Dayan & Dolan (2011), Neuron 69, 1204-1215"
 DEN_OUDEN = "den Ouden et al. (2013), Neuron 80, 1090-1100"

@@ -27,26 +27,11 @@ TRIALS_COMPARED = 8
 
 
 def audit(model: Model, code: OwnCode) -> None:
-    before = _surroundings(code)
-    _, engine, data = model.prepare("likelihood")
     start = _start(model)
     # Near the start, so that a kink which happens to lie at a round number is not taken for a mistake.
     nudges = torch.rand(2, *start.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) - 0.5
     points = [start, *(start + 0.1 * nudge * _units(model) for nudge in nudges)]
-
-    opening = data.rows[: min(TRIALS_COMPARED, int(data.sequence_starts[1]))]
-    short = _alone(opening), torch.arange(1), points[1][:1, :, None]
-    found, expected = engine.likelihood(*short)[0], Eager(engine.program).likelihood(*short)[0]
-    if changed := [name for name, value in _surroundings(code).items() if before.get(name) != value]:
-        raise InputError(
-            f"{code.definition}: the model changes '{changed[0]}', which lies outside it. The function is not called "
-            "once for each trial, so keep whatever it must remember in `state`."
-        )
-    if not torch.allclose(found, expected, rtol=1e-8, atol=1e-8, equal_nan=True):
-        raise InputError(
-            f"{code.definition}: two runs on the same trials disagree. Use no random numbers, and keep whatever the "
-            "model must remember in `state`."
-        )
+    _check_repeatable(model, code, points[1])
     _check_probabilities(model, points[1])
     if model.why_no_likelihood:
         return
@@ -93,6 +78,24 @@ def _surroundings(code: OwnCode) -> dict[str, str]:
 
 def _trial(model: Model, row: int) -> str:
     return places(model.trials.table, pl.Series(np.arange(model.trials.table.height) == model.rows[row]))
+
+
+def _check_repeatable(model: Model, code: OwnCode, point: Tensor) -> None:
+    before = _surroundings(code)
+    _, engine, data = model.prepare("likelihood")
+    opening = data.rows[: min(TRIALS_COMPARED, int(data.sequence_starts[1]))]
+    short = _alone(opening), torch.arange(1), point[:1, :, None]
+    found, expected = engine.likelihood(*short)[0], Eager(engine.program).likelihood(*short)[0]
+    if changed := [name for name, value in _surroundings(code).items() if before.get(name) != value]:
+        raise InputError(
+            f"{code.definition}: the model changes '{changed[0]}', which lies outside it. The function is not called "
+            "once for each trial, so keep whatever it must remember in `state`."
+        )
+    if not torch.allclose(found, expected, rtol=1e-8, atol=1e-8, equal_nan=True):
+        raise InputError(
+            f"{code.definition}: two runs on the same trials disagree. Use no random numbers, and keep whatever the "
+            "model must remember in `state`."
+        )
 
 
 def _check_probabilities(model: Model, point: Tensor) -> None:

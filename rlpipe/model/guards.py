@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from rlpipe.engine import Untraceable
-from rlpipe.errors import InputError, suggest
+from rlpipe.errors import InputError, listing, suggest
 from rlpipe.families import Family, Rule, Softmax, Trial
 from rlpipe.families.cue_learner import CueFamily
-from rlpipe.families.loading import blame, place
+from rlpipe.families.loading import blame, last_line, place
 from rlpipe.model.ordinary import Ordinary
 
 NEEDS_NUMBER = (
@@ -44,10 +44,10 @@ class OwnCode:
             with torch.autograd.graph.saved_tensors_hooks(_copy, lambda x: x), Ordinary(like) as mode:
                 yield mode.fresh
         except Untraceable as reason:
-            raise Untraceable(f"{reason}, at {_line(reason, self)}") from None
+            raise Untraceable(f"{reason}, at {last_line(reason, self.files) or self.definition}") from None
         except Exception as error:
             if re.search(r"\.item\(\)|Number, not Tensor", str(error)) and not isinstance(error, InputError):
-                raise InputError(f"{_line(error, self)}: {NEEDS_NUMBER}") from None
+                raise InputError(f"{last_line(error, self.files) or self.definition}: {NEEDS_NUMBER}") from None
             raise blame(error, self.files, self.definition) from None
 
 
@@ -59,10 +59,6 @@ def own_code(family: Family) -> OwnCode | None:
 
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone()
-
-
-def _line(error: Exception, code: OwnCode) -> str:
-    return place(reversed(list(traceback.walk_tb(error.__traceback__))), code.files) or code.definition
 
 
 class Misspelt(InputError, AttributeError):
@@ -89,10 +85,15 @@ class Memory(SimpleNamespace):
 
 
 class StrictTrial(Trial):
-    def __init__(self, code: OwnCode, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, code: OwnCode, family: Family, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._code = code
+        self._code, self._family = code, family
         self._rules: dict[str, Rule] = {}
+
+    def __getitem__(self, column: str) -> Tensor:
+        if not isinstance(column, str):
+            raise InputError("a trial is read by a column's name. Write it in quotes, as in trial['dose'].")
+        return super().__getitem__(column)
 
     def observe(self, rule: Rule, role: str) -> Tensor:
         if not isinstance(rule, Rule):
@@ -101,6 +102,8 @@ class StrictTrial(Trial):
             raise InputError(f"'{role}' is not among the model's `responses`. {suggest(role, self._sizes)}")
         if role in self.responses:
             raise InputError(f"'{role}' is chosen twice in one trial. Give a second choice its own role.")
+        if not {*rule.measures} <= {*self._family.measures}:
+            raise InputError(f"this rule scores {listing(rule.measures)} too. Add measures={rule.measures} to @family.")
         if not rule.measures:
             if (shape := list(rule.probabilities().shape)) != [self._sizes[role]]:
                 raise InputError(
@@ -116,6 +119,8 @@ class StrictTrial(Trial):
         return super().response(role)
 
     def reward(self, role: str = "reward") -> Tensor:
+        if role not in self._family.outcomes:
+            raise InputError(f"'{role}' is not among the model's `outcomes`. Add it, as in outcomes=('{role}',).")
         for response in self._paid_by:
             self._require(response)
         return super().reward(role)
@@ -125,11 +130,12 @@ class StrictTrial(Trial):
             raise InputError(f"the trace already has a column '{min(taken)}'. Record it under another name.")
         super().record(**values)
 
-    def finish(self, roles: Sequence[str], returned: object) -> None:
+    def finish(self, returned: object) -> None:
         if returned is not None:
             raise InputError("what the function returns is not used. Assign the new state instead, as in s.q = ...")
         if not self.log_probs:
             raise InputError("the model never calls trial.choose, so it has no likelihood. Add that call.")
+        roles = *self._family.responses, *self._family.measures
         if missing := [role for role in roles if role not in self.responses]:
             raise InputError(f"the model never produces '{missing[0]}'. Call trial.choose or trial.observe for it.")
 

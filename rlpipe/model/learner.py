@@ -54,6 +54,8 @@ class Learner:
 
         coefficients = torch.zeros(len(structure.coefficients), dtype=torch.float64)
         first, self.tables = self._first(coefficients, note)
+        if "shown" in self.tables.values() and not structure.n_slots:
+            raise InputError("this model keeps a table by `shown`. Name each slot's column, as `columns.shown`.")
         state = {name: self._as_seen(name, value) for name, value in first.items()}
         self._widths = {name: value.numel() for name, value in first.items()}
         self._shapes = {name: value.shape for name, value in state.items()}
@@ -92,7 +94,7 @@ class Learner:
     ) -> tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]:
         family, values = self.structure.family, self._values(coefficients, read)
         with self._running(coefficients, values) as copy:
-            trial = (partial(StrictTrial, self.code) if self.code else Trial)(
+            trial = (partial(StrictTrial, self.code, family) if self.code else Trial)(
                 lambda source, name: copy(read(source, name)),
                 dict(self.structure.sizes),
                 family.paid_by,
@@ -102,17 +104,21 @@ class Learner:
             memory = (Memory if self.code else SimpleNamespace)(**{name: copy(x.clone()) for name, x in state.items()})
             returned = family.step(memory, values, trial)  # type: ignore[func-returns-value]
             if isinstance(trial, StrictTrial):
-                trial.finish([*family.responses, *family.measures], returned)
+                trial.finish(returned)
             after = {name: _tensor(getattr(memory, name), coefficients) for name in state}
-            outputs = {}
-            if self.task == "simulate":
-                outputs = trial.responses | {role: trial.reward(role) for role in family.outcomes}
-            elif self.task == "trace":
-                for name, value in (state | trial.records).items():
-                    outputs |= _spread(name, _tensor(value, coefficients))
-            elif self.task == "audit" and isinstance(trial, StrictTrial):
-                outputs = trial.totals()
-            return after, torch.stack(trial.log_probs).sum(), outputs
+            return after, torch.stack(trial.log_probs).sum(), self._outputs(trial, state, coefficients)
+
+    def _outputs(self, trial: Trial, state: dict[str, Tensor], like: Tensor) -> dict[str, Tensor]:
+        """What the task asks for, beside the log-likelihood."""
+        if self.task == "simulate":
+            return trial.responses | {role: trial.reward(role) for role in self.structure.family.outcomes}
+        if self.task == "audit" and isinstance(trial, StrictTrial):
+            return trial.totals()
+        outputs: dict[str, Tensor] = {}
+        if self.task == "trace":
+            for name, value in (state | trial.records).items():
+                outputs |= _spread(name, _tensor(value, like))
+        return outputs
 
     def _first(self, coefficients: Tensor, read: Read) -> tuple[dict[str, Tensor], dict[str, str]]:
         """The first state, with the tables last; and what each table goes by."""

@@ -11,7 +11,6 @@ from rlpipe.families import Family, Link, Options, Parameter, find_family
 from rlpipe.families.cue_learner import CueFamily
 from rlpipe.formula import Formula, parse_formula
 from rlpipe.model.distributions import Distribution, parse_distribution
-from rlpipe.model.guards import own_code
 
 DEFAULT_FORMULA = "~ 1 + (1 | subject)"
 
@@ -45,7 +44,6 @@ def specify(config: ModelConfig, folder: Path = Path()) -> Spec:
         options = validated(family.options, config.options)
     if isinstance(family, CueFamily):
         family = family.configured(config, options, folder)
-    _check_declaration(family)
     for section in ("parameters", "truth"):
         for name in getattr(config, section):
             check_parameter(name, family, section, name)
@@ -65,21 +63,6 @@ def check_parameter(name: str, family: Family, *key: str | int) -> None:
 def check_inside(value: float, link: Link, *key: str, closed: bool = False) -> None:
     if not (link.lower < value < link.upper or (closed and value in (link.lower, link.upper))):
         raise InputError(f"{value:g} is out of range. Use a value between {link.lower:g} and {link.upper:g}.", key)
-
-
-def _check_declaration(family: Family) -> None:
-    if not (code := own_code(family)):
-        return
-    where = code.definition
-    if not callable(family.state):
-        raise InputError(f"{where}: `state` must be a function, as in state=lambda p: {{'q': [0, 0]}}.")
-    if not isinstance(family.parameters, Mapping):
-        raise InputError(f"{where}: `parameters` must be a dict, as in {{'alpha': rate('learning rate', 0.3)}}.")
-    for name, parameter in family.parameters.items():
-        if not isinstance(parameter, Parameter):
-            raise InputError(f"{where}: declare '{name}' with rate, positive, bounded or real: rate('meaning', 0.3).")
-    if "choice" not in family.responses or not {*family.needs.paid_by} <= {*family.responses}:
-        raise InputError(f"{where}: `responses` must hold 'choice', and every role in `paid_by`. Add what it lacks.")
 
 
 def _default(parameter: Parameter, options: Options) -> ParameterConfig:

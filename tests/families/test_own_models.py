@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from scipy.special import log_softmax
 from support import EAGER, FUSED, POOLED, assert_engines_agree, build, evaluate, random_trials, study
 
 import rlpipe
 from rlpipe import InputError
-from rlpipe.families import find_family
+from rlpipe.families import Options, Softmax, family, find_family, positive
 
 HEAD = """\
 import math, random
@@ -91,6 +92,9 @@ MISTAKES = {
     "one-hot index": ("q @ chosen", [CHOOSE, "x = s.q[c] #"]),
     "mask": ("torch.where", [CHOOSE, "x = s.q[c > 0] #"]),
     "shape": (r"shape \[3\].*2 options", ["trial.choose(Softmax(torch.zeros(3))) #"]),
+    "outcome": ("not among the model's `outcomes`", [CHOOSE, "r = trial.reward('gain') #"]),
+    "measure": (r"measures=\('rt',\)", ["trial.choose(Wiener(s.q[0], p.tau, p.alpha, p.alpha)) #"]),
+    "column number": ("column's name", [CHOOSE, "x = trial[0] #"]),
     "no rule": ("needs a rule", ["trial.choose(s.q) #"]),
     "growing state": ("keep its shape", [CHOOSE, "s.q = torch.cat([s.q, c]) #"]),
     "state name": ("Did you mean 'q'", [CHOOSE, "s.Q = c #"]),
@@ -136,6 +140,11 @@ def test_a_mistake_is_blamed_on_its_line(tmp_path, case):
         ("def own(s, p, trial): pass", "own", "not a family"),
         (HEAD.replace('rate("", 0.3)', "0.3") + "    pass", "own", "model.py:6: declare 'alpha'"),
         (HEAD.replace("lambda p: ", "") + "    pass", "own", "model.py:6: `state` must be a function"),
+        (HEAD.replace("state=", "options={}, state=") + "    pass", "own", "model.py:6: `options` must be"),
+        (HEAD.replace("state=", "responses=['choice'], state=") + "    pass", "own", "model.py:6: `responses` must be"),
+        (HEAD.replace("[0, 0]", "Table(0, by=['a', 'b'])") + "    pass", "own", "model.py:6: a table goes by one"),
+        (HEAD.replace("[0, 0]", "Table(0, by='shown')") + "    pass", "own", "as `columns.shown`"),
+        ("from rlpipe.families import part\n@part\ndef own(v, p, trial): pass", "own", "model.py:2: `parameters` must"),
         (HEAD.replace("[0, 0]", "p.q0") + "    pass", "own", "model.py:6: 'q0' is not among"),
     ],
 )
@@ -144,6 +153,20 @@ def test_a_bad_file(tmp_path, text, name, message):
         (tmp_path / "model.py").write_text(text)
     with pytest.raises(InputError, match=message):
         rlpipe.validate(study(TRIALS, family=f"{tmp_path}/model.py:{name}"))
+
+
+def test_an_option_may_be_a_list():
+    class Biases(Options):
+        biases: list[float]
+
+    @family(parameters={"tau": positive("", 1)}, state=lambda p: {}, options=Biases)
+    def biased(s, p, trial):
+        trial.choose(Softmax(p.tau * torch.tensor(p.biases)))
+
+    for biases in ([0, 1], [2, 0]):
+        model = build(TRIALS, {"tau": 1}, biased, model={"options": {"biases": biases}})
+        found = evaluate(model, torch.zeros(4, 0, 1, dtype=torch.float64))[0].sum()
+        assert float(found) == pytest.approx(log_softmax(biases)[TRIALS["choice"] - 1].sum())
 
 
 def test_files_of_one_name_stay_apart_and_leave_nothing_behind(tmp_path):
