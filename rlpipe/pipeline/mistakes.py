@@ -22,9 +22,10 @@ from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.plan import check_stages, check_subjects
 from rlpipe.pipeline.study import Study, column_names
-from rlpipe.studies.design import make_task, task_table
 from rlpipe.studies.parts import parts_of
 from rlpipe.studies.splits import split_trials
+from rlpipe.studies.task import make_task
+from rlpipe.studies.task_table import task_table
 from rlpipe.studies.truth import make_truth
 
 CONSTANT = "~ 1"
@@ -100,9 +101,7 @@ class _Search(Problems):
         if config.data:
             return load_table(config.data, config.folder, column_names(config, specs)), config.data
         assert config.task
-        task = make_task(config.task)
-        with under("task"):
-            return task_table(task, config.task, None, next(iter(specs)).family.needs, folder=config.folder)
+        return task_table(config.task, next(iter(specs)).family.needs, config.folder)
 
     def _model(self, name: str, spec: Spec, table: Table, data: Data) -> None:
         config, model = self.config, self.config.models[name]

@@ -14,7 +14,7 @@ from rlpipe.families.loading import REFERENCE, digest
 from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.pipeline.workers import code_digest
-from rlpipe.studies.design import check_size
+from rlpipe.studies.copies import check_size
 from rlpipe.studies.splits import split_trials
 
 MAX_SIMULATED_ROWS = 1_000_000_000

@@ -7,19 +7,16 @@ import polars as pl
 
 from rlpipe import config as settings
 from rlpipe.config import Config, Data
+from rlpipe.config.fields import listed
 from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS, Quantity, choose_integration
 from rlpipe.model import Model, Spec, specify
-from rlpipe.studies.design import (
-    draw_schedule,
-    make_task,
-    simulated_table,
-    task_table,
-    with_subjects,
-)
+from rlpipe.studies.design import draw_schedule, simulated_table, with_subjects
 from rlpipe.studies.population import Population
+from rlpipe.studies.task import make_task
+from rlpipe.studies.task_table import task_table
 from rlpipe.studies.truth import is_complete, make_truth
 from rlpipe.tasks import Task
 
@@ -78,7 +75,7 @@ class Study:
     def recovery_models(self, names: Iterable[str], n_subjects: int | None, n_trials: int | None) -> dict[str, Model]:
         """On the trials that recovery uses: the data's own, unless the task says how many. The first generates."""
         config, models = self.config, {name: self.models[name] for name in names}
-        generating, model = next(iter(models.items()))
+        generating = next(iter(models.values()))
         n_subjects = n_subjects or config.recovery.n_subjects or (config.task.n_subjects if config.task else None)
         design = None
         if config.task:
@@ -88,17 +85,13 @@ class Study:
             if not config.data and sized != config.task:
                 design = self._simulated_data(sized)
             elif config.data and sized.lays_out_trials:
-                task = make_task(sized, model.trials)
-                with under("task"):
-                    design = task_table(
-                        task, sized, n_subjects, self.specs[generating].family.needs, model.trials, config.folder
-                    )
+                design = task_table(sized, generating.spec.family.needs, config.folder, generating.trials)
         if design:
             return {name: self._model(name, self._bind(name, *design)) for name in models}
-        if n_subjects in (None, len(model.subjects)):
+        if not n_subjects or n_subjects == len(generating.subjects):
             return models
         with under("recovery", "n_subjects"):
-            resized = {name: with_subjects(own.trials, n_subjects or 0) for name, own in models.items()}
+            resized = {name: with_subjects(own.trials, n_subjects) for name, own in models.items()}
         return {name: self._model(name, trials) for name, trials in resized.items()}
 
     def truth(
@@ -110,14 +103,12 @@ class Study:
     def _simulated_data(self, sized: settings.Task) -> tuple[Table, Data]:
         """Without data, the first model plays the task once."""
         config, name = self.config, next(iter(self.specs))
-        task = make_task(sized)
-        with under("task"):
-            table, data = task_table(task, sized, None, self.specs[name].family.needs, folder=config.folder)
+        table, data = task_table(sized, self.specs[name].family.needs, config.folder)
         trials = self._bind(name, table, data)
         truth = self.truth(name, self._model(name, trials), {})
-        schedule = draw_schedule(task, trials, [OBSERVED], config.seed)
+        schedule = draw_schedule(make_task(sized), trials, [OBSERVED], config.seed)
         simulated = truth.model.simulate(truth.draw([OBSERVED], config.seed), [OBSERVED], config.seed, schedule)
-        return Table(simulated_table(trials, {**schedule, **simulated}, 0), "", ()), data
+        return Table(simulated_table(trials, simulated, 0), "", ()), data
 
     def _bind(self, name: str, table: Table, data: Data) -> Trials:
         return bind(table, data, self.config.models[name].columns, self.specs[name].family.needs, name)
@@ -140,4 +131,4 @@ def column_names(config: Config, specs: Iterable[Spec]) -> list[str]:
     layouts = (spec.family.layouts.get(config.data.layout or "") for spec in specs)
     named = [names for layout in layouts if layout for names in layout.columns.values()]
     named += [names for model in config.models.values() for _, names in model.columns if names]
-    return [name for names in named for name in ([names] if isinstance(names, str) else names)]
+    return [name for names in named for name in listed(names)]

@@ -10,7 +10,7 @@ from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.result import quantities
 from rlpipe.estimators.subject_prior import SubjectPrior
 from rlpipe.model import Free, Model
-from rlpipe.studies.design import count_subjects
+from rlpipe.studies.copies import count_subjects
 
 
 def describe(config: Config, name: str, model: Model, first_part: Model) -> dict[str, Any]:
