@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import polars as pl
-from torch import Tensor
 
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.pipeline.fits import FitPlan
@@ -13,7 +12,7 @@ from rlpipe.results import Results
 from rlpipe.studies.fitting import Tables, fitted_coefficients
 from rlpipe.studies.one_step import one_step_tables
 from rlpipe.studies.parts import stack
-from rlpipe.studies.replay import replay_tables
+from rlpipe.studies.replay import Fitted, replay_tables
 
 ByModel = Iterator[tuple[str, Tables]]
 
@@ -46,24 +45,19 @@ def _fit(plan: FitPlan, terminal: Terminal) -> ByModel:
 def _simulate(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
     # Its own seed, so that simulation n does not share its draws with recovery's replicate n.
     asked, seed = study.config.simulate, ~study.config.seed
-    for name, model in study.models.items():
-        coefficients, estimates = _fitted(study, name, earlier.coefficients, earlier.estimates)
+    for name in study.models:
+        fitted = _fitted(study, name, earlier.coefficients, earlier.estimates)
         with terminal.progress(f"Simulating {name}", asked.n_sim) as advance:
-            rest = asked.n_sim, seed, advance, asked.by or (), estimates, asked.keep
-            yield name, replay_tables(model, coefficients, study.task_for(name), *rest)
+            yield name, replay_tables(fitted, study.task_for(name), asked, seed, advance)
 
 
-def _one_step(study: Study, fitted: Tables) -> ByModel:
+def _one_step(study: Study, tables: Tables) -> ByModel:
     for name in study.checked_one_step:
-        coefficients, estimates = _fitted(study, name, fitted["coefficients"], fitted["estimates"])
-        by = study.config.simulate.by or ()
-        yield name, one_step_tables(study.models[name], coefficients, by, ~study.config.seed, estimates)
+        fitted = _fitted(study, name, tables["coefficients"], tables["estimates"])
+        yield name, one_step_tables(fitted, study.config.simulate.by or (), ~study.config.seed)
 
 
-def _fitted(
-    study: Study, name: str, coefficients: pl.DataFrame, estimates: pl.DataFrame
-) -> tuple[Tensor, pl.DataFrame | None]:
-    """The subjects' coefficients, and the estimates of their population unless they were fitted alone."""
-    alone = ESTIMATORS[study.config.fit_of(name).method].alone
-    own = fitted_coefficients(study.models[name], coefficients.filter(model=name))
-    return own, None if alone else estimates.filter(model=name)
+def _fitted(study: Study, name: str, coefficients: pl.DataFrame, estimates: pl.DataFrame) -> Fitted:
+    model, alone = study.models[name], ESTIMATORS[study.config.fit_of(name).method].alone
+    own = fitted_coefficients(model, coefficients.filter(model=name))
+    return Fitted(model, own, None if alone else estimates.filter(model=name))

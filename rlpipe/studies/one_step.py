@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import wraps
 
 import numpy as np
-import polars as pl
-from torch import Tensor
 
 from rlpipe.draws import uniform
 from rlpipe.families import Family, Trial
@@ -15,20 +13,20 @@ from rlpipe.families.base import State, Values
 from rlpipe.model import Model
 from rlpipe.studies.behaviour import Behaviour
 from rlpipe.studies.fitting import Tables
-from rlpipe.studies.replay import against_data, batches
+from rlpipe.studies.replay import Fitted, against_data, batches
 from rlpipe.studies.spread import subject_draws
 
 N_SIM = 100
 PREFIX = "drawn "
 
 
-def one_step_tables(
-    model: Model, coefficients: Tensor, by: Sequence[str], seed: int, estimates: pl.DataFrame | None = None
-) -> Tables:
+def one_step_tables(fitted: Fitted, by: Sequence[str], seed: int) -> Tables:
     """`one_step`, with the columns of `replay`. There is none if the responses do not tell what was learned."""
+    model = fitted.model
     if model.why_no_likelihood:
         return {}
-    behaviour, draw = Behaviour(model, by, one_step=True), subject_draws(model, coefficients, estimates, seed)
+    behaviour = Behaviour(model, by, one_step=True)
+    draw = subject_draws(model, fitted.coefficients, fitted.estimates, seed)
     drawing = Model(replace(model.spec, family=_drawing(model.spec.family)), model.trials, model.backend)
     learner, height, summaries = drawing.learner("trace"), model.trials.coded.height, []
     for sims in batches(model, N_SIM):

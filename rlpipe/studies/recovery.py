@@ -18,7 +18,7 @@ from rlpipe.studies.design import draw_schedule
 from rlpipe.studies.fitting import estimates_table, subject_labels
 from rlpipe.studies.matching import as_read_by, true_quantities, true_subjects
 from rlpipe.studies.population import Population
-from rlpipe.studies.replay import replay_replicate
+from rlpipe.studies.replay import Fitted, replay_replicate
 from rlpipe.tasks import Task
 
 VALUES = ["truth", "estimate", "lower", "upper"]
@@ -86,8 +86,8 @@ class Case:
             if isinstance(found, Estimates) and found.fits["status"][0] == "converged":
                 alone = ESTIMATORS[settings.method].alone
                 estimates = None if alone else estimates_table(model, found.quantities, found.population[0])
-                rest = self.task, asked.n_sim, ~self.seed, asked.by or (), estimates
-                yield replay_replicate(model, data, found.coefficients[0], *rest).with_columns(model=pl.lit(name))
+                fitted = Fitted(model, found.coefficients[0], estimates)
+                yield replay_replicate(fitted, data, self.task, asked, ~self.seed).with_columns(model=pl.lit(name))
 
     def run(self, replicates: Sequence[int], threads: int = 1) -> pl.DataFrame:
         """In the columns `ROWS`."""

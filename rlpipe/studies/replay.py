@@ -1,12 +1,13 @@
 """Let the fitted subjects play their trials again, freely, and set what they do against the data."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 from torch import Tensor
 
+from rlpipe.config import Simulate
 from rlpipe.model import Coded, Model
 from rlpipe.studies.behaviour import Behaviour
 from rlpipe.studies.design import draw_schedule, option_worth, simulated_table
@@ -18,24 +19,29 @@ TRIALS_AT_ONCE = 250_000
 TRIALS_KEPT = 10_000_000
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """The subjects who play."""
+
+    model: Model
+    coefficients: Tensor
+    """[subject, coefficient]"""
+    estimates: pl.DataFrame | None = None
+    """Of their population, unless they were fitted alone."""
+
+
 def replay_tables(
-    model: Model,
-    coefficients: Tensor,
-    task: Task | None,
-    n_sim: int,
-    seed: int,
-    advance: Callable[[int], None],
-    by: Sequence[str] = (),
-    estimates: pl.DataFrame | None = None,
-    keep: int | None = None,
+    fitted: Fitted, task: Task | None, asked: Simulate, seed: int, advance: Callable[[int], None] = lambda _: None
 ) -> Tables:
-    """`task` says which option is better, and pays if the data do not. `estimates` are those of a population."""
-    trials, keep = model.trials, keep or max(1, TRIALS_KEPT // model.trials.coded.height)
-    behaviour = Behaviour(model, by, option_worth(task, trials) if task else None)
-    draw, tables, summaries = subject_draws(model, coefficients, estimates, seed), [], []
-    for sims in batches(model, n_sim):
+    """`task` says which option is better, and pays if the data do not."""
+    model, trials = fitted.model, fitted.model.trials
+    keep = asked.keep or max(1, TRIALS_KEPT // trials.coded.height)
+    behaviour = Behaviour(model, asked.by or (), option_worth(task, trials) if task else None)
+    draw = subject_draws(model, fitted.coefficients, fitted.estimates, seed)
+    tables, summaries = [], []
+    for sims in batches(model, asked.n_sim):
         schedule = draw_schedule(task, trials, sims, seed) if task and trials.no_schedule else {}
-        simulated = {**schedule, **model.simulate(draw(sims), sims, seed, schedule)}
+        simulated = model.simulate(draw(sims), sims, seed, schedule)
         for index, sim in enumerate(range(sims.start, min(sims.stop, keep + 1))):
             table = simulated_table(trials, simulated, index).drop("sim", strict=False)
             tables.append(table.select(pl.lit(sim, pl.Int32).alias("sim"), pl.all()))
@@ -45,28 +51,19 @@ def replay_tables(
     return {"simulations": pl.concat(tables, rechunk=False), "replay": against_data(behaviour, summaries)}
 
 
-def replay_replicate(
-    model: Model,
-    replicate: Coded,
-    coefficients: Tensor,
-    task: Task | None,
-    n_sim: int,
-    seed: int,
-    by: Sequence[str] = (),
-    estimates: pl.DataFrame | None = None,
-) -> pl.DataFrame:
+def replay_replicate(fitted: Fitted, replicate: Coded, task: Task | None, asked: Simulate, seed: int) -> pl.DataFrame:
     """The table `replay` for one data set of a recovery study, at the coefficients recovered from it.
 
     `replicate` holds that data set alone: its schedule, if a task drew one, and what `Model.simulate` returned.
     """
-    trials = model.trials
+    model, trials = fitted.model, fitted.model.trials
     columns = (pl.Series(name, values[0], nan_to_null=True) for name, values in replicate.items())
     coded = trials.coded.with_columns(
         column.cast(trials.coded.schema.get(column.name, pl.Float64)) for column in columns
     )
     played = replace(trials, table=simulated_table(trials, replicate, 0), coded=coded, no_schedule=None)
-    refitted = Model(model.spec, played, model.backend)
-    return replay_tables(refitted, coefficients, task, n_sim, seed, lambda _: None, by, estimates, keep=1)["replay"]
+    refitted = replace(fitted, model=Model(model.spec, played, model.backend))
+    return replay_tables(refitted, task, asked.model_copy(update={"keep": 1}), seed)["replay"]
 
 
 def batches(model: Model, n_sim: int) -> Iterator[range]:

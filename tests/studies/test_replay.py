@@ -7,7 +7,7 @@ import torch
 from support import COLUMNS, FUSED, build, random_trials, simulated_learners, study
 
 import rlpipe
-from rlpipe.config import load_config
+from rlpipe.config import Simulate, load_config
 from rlpipe.errors import InputError
 from rlpipe.families import FAMILIES
 from rlpipe.pipeline.study import Study
@@ -15,6 +15,7 @@ from rlpipe.studies import replay
 from rlpipe.studies.design import draw_schedule
 from rlpipe.studies.fitting import fitted_coefficients
 from rlpipe.studies.one_step import one_step_tables
+from rlpipe.studies.replay import Fitted
 from rlpipe.studies.spread import subject_draws
 
 FIXED = {"alpha": 0.3, "tau": 3}
@@ -31,7 +32,7 @@ def typical(model):
 
 
 def replayed(model, task=None, n_sim=5, **keys):
-    return replay.replay_tables(model, typical(model), task, n_sim, 1, lambda _: None, **keys)
+    return replay.replay_tables(Fitted(model, typical(model)), task, Simulate(n_sim=n_sim, **keys), 1)
 
 
 def observed(table, statistic, level=None, split=None):
@@ -80,10 +81,10 @@ def test_a_model_reproduces_its_own_data_both_ways(family):
     found = played(family, n_subjects=20)
     model = found.models["m"]
     schedule = draw_schedule(found.task_for("m"), model.trials, [3], 2)
-    data = {**schedule, **model.simulate(typical(model)[None], [3], 2, schedule)}
-    table = replay.replay_replicate(model, data, typical(model), found.task_for("m"), 100, 1)
+    data = model.simulate(typical(model)[None], [3], 2, schedule)
+    table = replay.replay_replicate(Fitted(model, typical(model)), data, found.task_for("m"), Simulate(), 1)
     assert table.select(pl.col("observed").is_between("lower", "upper").mean()).item() > 0.8
-    ahead = one_step_tables(model, typical(model), [], 1)["one_step"]
+    ahead = one_step_tables(Fitted(model, typical(model)), [], 1)["one_step"]
     assert set(ahead["statistic"]) - {"best-paying option"} <= set(table["statistic"]) - {"payoff"}
 
 
@@ -96,7 +97,7 @@ def test_one_step_draws_follow_the_traced_probabilities():
         pl.when(first).then("p").otherwise(1 - pl.col("p")).mean()
     )
     frame = frame.with_columns(stay=pl.when(stayed).then("p").otherwise(1 - pl.col("p")))
-    table = one_step_tables(model, typical(model), [], 1)["one_step"]
+    table = one_step_tables(Fitted(model, typical(model)), [], 1)["one_step"]
     np.testing.assert_allclose(table.filter(statistic="choice share")["mean"], shares["p"], atol=0.02)
     expected = frame.filter(pl.col("r").shift().over("id") == 0)["stay"].mean()
     assert table.filter(level="after any other")["mean"].item() == pytest.approx(expected, abs=0.008)
