@@ -46,4 +46,6 @@ def simulated_table(trials: Trials, simulated: Coded, index: int) -> pl.DataFram
                 if role in trials.labels:
                     values = pl.Series(name, trials.labels[role]).gather(values.cast(pl.Int64))
                 columns.append(values)
-    return trials.table.drop(*PROVENANCE, *trials.raw_behaviour, strict=False).with_columns(columns)
+    # Where each file is a subject or a session, nothing else tells them apart.
+    sources = [name for name in PROVENANCE if name != "_file" or name not in trials.columns.values()]
+    return trials.table.drop(*sources, *trials.raw_behaviour, strict=False).with_columns(columns)

@@ -1,5 +1,6 @@
 """The rows of a task, before anything is paid: laid out by its counts, or read from the user's own table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -30,8 +31,14 @@ def counted_rows(config: settings.Task, n_subjects: int, n_trials: int, observed
     shape = n_subjects, config.n_sessions or 1, config.n_trials or n_trials
     check_size(prod(shape))
     names = {"subject": "id", "session": "session", "trial": "trial"}
-    names |= {role: str(observed.columns[role]) for role in names if observed and role in observed.columns}
+    theirs = {role: str(observed.columns[role]) for role in names if observed and role in observed.columns}
+    names = {role: theirs.get(role) or unused(name, [*theirs.values()]) for role, name in names.items()}
     return Rows(pl.DataFrame(np.indices(shape).reshape(3, -1) + 1, list(names.values()), orient="col"), {**names})
+
+
+def unused(name: str, taken: Sequence[str]) -> str:
+    """For a column that the task adds, which must not replace one of the user's."""
+    return unused(f"task_{name}", taken) if matching(name, taken) else name
 
 
 def own_rows(data: Data, folder: Path, n_subjects: int | None, usual: int) -> Rows:

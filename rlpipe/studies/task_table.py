@@ -17,7 +17,7 @@ from rlpipe.errors import under
 from rlpipe.studies.copies import count_subjects, representatives, subject_traits
 from rlpipe.studies.factors import Numbers, added_columns
 from rlpipe.studies.grid import make_grid, run_position
-from rlpipe.studies.rows import counted_rows, own_rows
+from rlpipe.studies.rows import counted_rows, own_rows, unused
 from rlpipe.studies.task import check_options, make_task
 from rlpipe.tasks import Grid, Task
 
@@ -88,13 +88,14 @@ def _with_blocks(
     subject = frame[str(roles["subject"])].rle_id().to_numpy().astype(np.int64)
 
     def counted(*parts: str) -> NDArray[np.int64]:
-        runs = frame.select(pl.struct(roles[role] for role in ("subject", *parts) if role in roles).rle_id())
+        runs = frame.select(pl.struct(**{role: roles[role] for role in ("subject", *parts) if role in roles}).rle_id())
         run = runs.to_series().to_numpy().astype(np.int64)
         return np.asarray(run - run[np.searchsorted(subject, subject)])
 
     numbers = {"subject": subject, "session": counted("session")}
     if block_length and "block" not in roles:
-        frame, roles["block"] = frame.with_columns(block=run_position(*numbers.values()) // block_length + 1), "block"
+        roles["block"] = name = unused("block", frame.columns)
+        frame = frame.with_columns(pl.Series(name, run_position(*numbers.values()) // block_length + 1))
     if "block" in roles:
         numbers["block"] = counted("session", "block")
     return frame, numbers | {"trial": run_position(subject)}

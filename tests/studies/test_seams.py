@@ -7,8 +7,10 @@ from support import COLUMNS, FUSED, POOLED, build, fit, simulated_learners, stud
 
 import rlpipe
 from rlpipe import InputError
+from rlpipe.config import load_config
 from rlpipe.families import Softmax, family, rate
 from rlpipe.model import Model
+from rlpipe.pipeline.study import Study
 from rlpipe.studies.design import with_subjects
 
 MLE, WALD = {"method": "mle"}, {"intervals": "wald"}
@@ -133,3 +135,22 @@ def test_a_level_found_only_on_missed_trials(learners):
     build(data, {"forget": "~ speed"}, forgets_when_idle).check("likelihood")
     with pytest.raises(InputError, match="speed occurs only on missed or skipped trials, where alpha"):
         build(data, {"alpha": "~ speed"}, forgets_when_idle).check("likelihood")
+
+
+@pytest.mark.parametrize(
+    ("renamed", "roles", "n_sessions"),
+    [({"day": "block"}, {"session": "block"}, 2), ({"id": "session"}, {"subject": "session", "session": None}, 1)],
+)
+def test_a_task_s_columns_never_replace_those_named_after_the_data(learners, renamed, roles, n_sessions):
+    task = {"name": "bandit2arm", "n_trials": 20, "n_sessions": n_sessions, "block_length": 5}
+    config = study(learners.drop("session").rename(renamed), columns=COLUMNS | roles, task=task)
+    trials = Study(load_config(config), FUSED).recovery_models(["m"], None, None)["m"].trials
+    assert trials.coded["sequence"].unique_counts().to_list() == [20] * 12 * n_sessions
+    assert trials.table[trials.columns["block"]].to_list() == np.repeat([1, 2, 3, 4], 5).tolist() * 12 * n_sessions
+
+
+def test_simulations_name_subjects_who_are_known_by_their_files(learners, tmp_path):
+    for subject in (1, 2):
+        learners.filter(id=subject).drop("id").write_csv(tmp_path / f"{subject}.csv")
+    results = simulate(str(tmp_path / "*.csv"), POOLED, columns=COLUMNS | {"subject": "_file"})
+    assert results.simulations.filter(sim=2)["_file"].to_list() == results.trace["subject"].to_list()
