@@ -13,7 +13,7 @@ from rlpipe.estimators import ESTIMATORS
 from rlpipe.model import Free, Model
 from rlpipe.studies.fitting import Tables
 from rlpipe.studies.nesting import Nesting, count_quantities, find_nesting, ratio_tests
-from rlpipe.studies.selection import select_models
+from rlpipe.studies.selection import TIE, select_models
 
 CRITERIA = ("aic", "bic", "held_out")
 
@@ -32,18 +32,16 @@ class Comparison:
         evidence = evidence.filter(pl.col("model").is_in(self.models))
         if not np.isfinite(evidence.select(numbers).to_numpy()).all():
             return {}
-        evidence = evidence.group_by("model", "subject", maintain_order=True).agg(pl.sum(*numbers), pl.all("converged"))
-        wide = evidence.pivot("model", index="subject", values=self.criterion)
-        scores = wide.select(pl.nth(range(1, wide.width))).to_numpy()
+        summed = pl.sum(*numbers), pl.all("converged")
+        evidence = evidence.group_by("model", "subject", maintain_order=True).agg(summed)
+        by_subject = evidence.with_row_index("row").group_by("subject", maintain_order=True).agg("row")
+        rows = np.array(by_subject["row"].to_list())  # [subject, model]
+        scores = evidence[self.criterion].to_numpy()[rows]
         gaps = scores - scores[:, [scores.sum(0).argmin()]]
-        lowest = scores <= scores.min(1, keepdims=True) + 1e-6
+        lowest = scores <= scores.min(1, keepdims=True) + TIE
         selection = select_models(-scores / 2)
 
-        names = pl.DataFrame({"model": wide.columns[1:]})
-        verdicts = names.join(wide.select("subject"), how="cross", maintain_order="left_right").with_columns(
-            best=lowest.T.flatten(), probability=selection.attributions.T.flatten()
-        )
-        totals = evidence.group_by("model", maintain_order=True).agg(pl.sum(*numbers), pl.all("converged"))
+        totals = evidence.group_by("model", maintain_order=True).agg(summed)
         sizes = fits.group_by("model").agg(pl.sum("n_par", "n_obs"))
         comparison = totals.join(sizes, "model", maintain_order="left").with_columns(
             criterion=pl.lit(self.criterion),
@@ -56,10 +54,9 @@ class Comparison:
             protected_exceedance=selection.protected,
             omnibus_risk=selection.risk,
         )
-        tables = {
-            "comparison": comparison,
-            "evidence": evidence.join(verdicts, ["model", "subject"], maintain_order="left"),
-        }
+        back = rows.argsort(axis=None)
+        verdicts = {"best": lowest.flat[back], "probability": selection.attributions.flat[back]}
+        tables = {"comparison": comparison, "evidence": evidence.with_columns(**verdicts)}
         tests = [ratio_tests(fits, nesting, self.by[nesting.smaller]) for nesting in self.nestings]
         return tables | ({"ratio_tests": pl.concat(tests, how="diagonal_relaxed")} if tests else {})
 

@@ -1,12 +1,14 @@
 """What the replicates of one case add up to. Every query streams, so memory does not grow with their number."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 import polars as pl
 
 from rlpipe.estimators.intervals import Z
 from rlpipe.studies.recovery import FIT, VALUES
+from rlpipe.studies.selection import TIE
 
 QUANTITY = ["parameter", "term", "kind"]
 N_BATCHES = 20
@@ -116,12 +118,14 @@ def tradeoff_table(rows: pl.LazyFrame, n_rep: int) -> pl.DataFrame:
     errors = _collect(rows.select("model", "kind", "rep", "subject", name=name, error=error).drop_nulls("error"))
     found = []
     for (model, kind), own in errors.group_by("model", "kind", maintain_order=True):
-        wide = own.pivot("name", index=["rep", "subject"], values="error").drop("rep", "subject").drop_nulls()
+        names = own["name"].unique(maintain_order=True)
+        numbered = own.with_columns(pl.col("name").cast(pl.Enum(names)).to_physical())  # a parameter may be called rep
+        wide = numbered.pivot("name", index=["rep", "subject"], values="error").drop("rep", "subject").drop_nulls()
         if wide.height >= 3 and wide.width >= 2:
             with np.errstate(invalid="ignore"):  # errors that never vary have no correlation
-                matrix, names = wide.select(pl.all().rank()).corr().fill_nan(None), wide.columns
-            pairs = ((i, j) for j in range(wide.width) for i in range(j))
-            found += [(model, kind, names[i], names[j], matrix[i, j], wide.height) for i, j in sorted(pairs)]
+                matrix = wide.select(pl.all().rank()).corr().fill_nan(None)
+            pairs = combinations(range(wide.width), 2)
+            found += [(model, kind, names[i], names[j], matrix[i, j], wide.height) for i, j in pairs]
     schema = dict.fromkeys(("model", "kind", "first", "second"), pl.String) | {"correlation": pl.Float64, "n": pl.Int64}
     return pl.DataFrame(found, schema, orient="row")
 
@@ -137,8 +141,8 @@ def wins(rows: pl.DataFrame, models: Sequence[str], criterion: str) -> pl.DataFr
     raised = (pl.col("status") == "error").any().over("rep")
     fits = fits.filter(pl.col("model").n_unique().over("rep") == len(models)).with_columns(raised=raised)
     fits = fits.filter(pl.col("subject").is_not_null() | pl.col("subject").is_null().all().over("rep"))
-    decided = ~pl.col("raised") & (~pl.col("status").is_in(["not_converged"]) & score.is_finite().fill_null(False))
-    best = (score <= score.min().over(data_set) + 1e-6).cast(pl.Float64)
+    decided = ~pl.col("raised") & (pl.col("status") != "not_converged") & score.is_finite().fill_null(False)
+    best = (score <= score.min().over(data_set) + TIE).cast(pl.Float64)
     fits = fits.with_columns(decided=decided.all().over(data_set), best=best)
     fits = fits.with_columns(won=pl.when("decided").then(pl.col("best") / pl.sum("best").over(data_set)).otherwise(0))
     counts = fits.unique(data_set).select(n_judged=pl.sum("decided"), n_failed=(~pl.col("decided")).sum())

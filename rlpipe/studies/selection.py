@@ -8,6 +8,7 @@ from scipy.special import digamma, expit, gammainc, gammaincinv, gammaln, logsum
 from rlpipe.model.predictors import Array
 
 MAX_ITERATIONS = 100_000
+TIE = 1e-6  # criteria this close differ only by the tolerance of their fits
 
 
 class Selection(NamedTuple):

@@ -170,3 +170,10 @@ def test_mistakes_in_by_are_named(learners):
             fit(learners, fit={"by": by})
     with pytest.raises(InputError, match="cannot run simulate"):
         rlpipe.simulate(study(learners, fit={"by": "after_reversal"}), save=False)
+
+
+def test_a_model_may_be_called_subject(learners):
+    evidence = compare(learners, {"pooled": delta(POOLED), "subject": delta(ONE_EFFECT)}, fit=WALD).evidence
+    pooled, subject = evidence.partition_by("model")
+    assert subject["best"].to_list() == (subject["bic"] < pooled["bic"]).to_list()
+    assert subject["probability"].arg_sort().equals((pooled["bic"] - subject["bic"]).arg_sort())

@@ -14,7 +14,7 @@ from rlpipe.engine import Backend
 from rlpipe.pipeline.study import Study
 from rlpipe.reporting.report import render_report
 from rlpipe.studies import recovery
-from rlpipe.studies.coverage import subject_table, wins
+from rlpipe.studies.coverage import subject_table, tradeoff_table, wins
 
 DELTA = {"family": "bandit2arm_delta", "parameters": ONE_EFFECT}
 REVERSAL = {"alpha": "~ after_reversal + (1 | id)", "tau": "~ 1"}
@@ -177,6 +177,8 @@ def test_summaries_of_subjects_and_tradeoffs_agree_with_plain_numpy():
     fixed = results.recovery.filter(kind="fixed", status="converged").pivot("parameter", index="rep", values="estimate")
     ranked = stats.spearmanr(fixed["alpha"], fixed["tau"])[0]
     assert results.tradeoffs.filter(kind="fixed")["correlation"].item() == pytest.approx(ranked)
+    renamed = tradeoff_table(results.recovery.with_columns(pl.col("parameter").replace("tau", "rep")).lazy(), 12)
+    assert renamed.filter(kind="fixed")["second", "correlation"].row(0) == ("rep", pytest.approx(ranked))
 
 
 def test_a_sweep_gives_power_for_each_design():
