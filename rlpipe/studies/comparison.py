@@ -136,6 +136,10 @@ def _nestings(asked: Compare, settings: Mapping[str, Fit], models: Mapping[str, 
                 f"{pair[0]} has {n_small} estimates and {pair[1]} {n_large}. Write [smaller, larger].", key
             )
         found.setdefault(pair, "conservative")
+    for name in (name for smaller, _ in found for name in settings[smaller].by if name in ("statistic", "reference")):
+        raise InputError(
+            f"the tests have their own column '{name}'. For fit.by, copy it to another name in data.derive."
+        )
     return [Nesting(smaller, larger, reference) for (smaller, larger), reference in found.items()]
 
 

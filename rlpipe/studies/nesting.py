@@ -55,13 +55,15 @@ def count_quantities(model: Model) -> int:
 def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str]) -> pl.DataFrame:
     """A row for each pair of fits: one in all, or one for each subject or part. Only sound fits get a p."""
     keys = [*by, "subject"]
-    small, large = (fits.filter(model=name).select(*keys, "loglik", "n_par", "status") for name in nesting[:2])
+    small, large = (
+        fits.filter(model=name).select(*keys, "loglik", "n_par", "status") for name in (nesting.smaller, nesting.larger)
+    )
     pairs = small.join(large, keys, nulls_equal=True, maintain_order="left", suffix="_large")
     table = pairs.select(
         *keys,
         statistic=2 * (pl.col("loglik_large") - pl.col("loglik")),
         df=pl.col("n_par_large") - pl.col("n_par"),
-        sound=(pl.col("status") == "converged") & (pl.col("status_large") == "converged"),
+        _sound=(pl.col("status") == "converged") & (pl.col("status_large") == "converged"),
     )
     statistic, df = table["statistic"].to_numpy().clip(0), table["df"].to_numpy()
     p = chdtrc(df, statistic)
@@ -70,8 +72,8 @@ def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str]) -> pl.DataF
     return table.select(
         pl.lit(nesting.smaller).alias("smaller"),
         pl.lit(nesting.larger).alias("larger"),
-        pl.exclude("sound"),
-        p=pl.when("sound").then(pl.Series(p, nan_to_null=True)),
+        pl.exclude("_sound"),
+        p=pl.when("_sound").then(pl.Series(p, nan_to_null=True)),
         reference=pl.lit(nesting.reference),
     )
 

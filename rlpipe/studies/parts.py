@@ -7,7 +7,6 @@ import polars as pl
 import torch
 
 from rlpipe.config import Fit
-from rlpipe.data import Trials
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS, Estimates
 from rlpipe.estimators.alone import summarise_subjects
@@ -21,6 +20,7 @@ RESULT_COLUMNS = {
     *("loglik", "aic", "bic", "status", "seconds", "engine", "detail", "nodes", "accuracy", "flat", "chance"),
     *("factor", "level", "contrast", "within", "variable", "value", "reliability", "smaller", "larger", "df", "p"),
     *("draw", "chain", "prior", "scale", "default", "coverage", "correlation", "n_sim"),
+    *("n_obs", "n_par", "natural_lower", "natural_upper", "converged", "held_out"),
 }
 
 
@@ -49,15 +49,16 @@ class Batch(Part):
 
     def _labelled(self, tables: Tables, found: Estimates, settings: Fit) -> Tables:
         assert found.subject_terms is not None
-        by = self.keys.columns[:-2]
+        by = settings.by
         fitted = self.keys.filter(pl.col("_unit").is_in(self.model.subjects)).with_row_index("_place")
         summaries = []
         for part in fitted.partition_by(by):
             terms = found.subject_terms[:, torch.tensor(part["_place"].to_list())]
             population = summarise_subjects(terms, shrunk=settings.method != "mle")
             summaries.append(_with_keys(estimates_table(self.model, found.quantities, population[0]), part[0, by]))
+        labels = self.keys.drop("_unit")
         by_subject = {
-            name: self.keys[table["subject"].cast(pl.Int64), :-1].hstack(table.drop("subject", *by, strict=False))
+            name: labels[table["subject"].cast(pl.Int64)].hstack(table.drop(labels.columns, strict=False))
             for name, table in tables.items()
             if "subject" in table
         }
@@ -71,7 +72,7 @@ def parts_of(model: Model, settings: Fit) -> list[Part]:
         estimator.check(model, settings)
         return [Part(model, pl.DataFrame())]
     with under("fit", "by"):
-        keys = _keys(model.trials, settings.by)
+        keys = _keys(model, settings.by)
     groups = keys.with_row_index("_place").group_by(keys.columns).agg("_place").sort(keys.columns)
     if estimator.alone:
         batch = _batch(model, keys, groups["_place"].explode())
@@ -80,11 +81,12 @@ def parts_of(model: Model, settings: Fit) -> list[Part]:
     parts = []
     for k, rows in enumerate(groups["_place"]):
         if model.trials.coded["scored"][rows].any():
+            own = groups[k, keys.columns]
             try:
-                parts.append(Part(_on_rows(model, rows, keys), groups[k, :-1]))
+                parts.append(Part(_on_rows(model, rows, keys), own))
                 estimator.check(parts[-1].model, settings)
             except InputError as error:
-                raise InputError(f"where {part_name(groups[k, :-1].row(0, named=True))}: {error}", error.key) from None
+                raise InputError(f"where {part_name(own.row(0, named=True))}: {error}", error.key) from None
     return parts
 
 
@@ -96,11 +98,12 @@ def stack(tables: Iterable[Tables]) -> Tables:
     return {name: pl.concat(own, how="diagonal_relaxed", rechunk=False) for name, own in pieces.items()}
 
 
-def _keys(trials: Trials, by: list[str]) -> pl.DataFrame:
-    everywhere = pl.repeat(True, trials.coded.height, eager=True)
+def _keys(model: Model, by: list[str]) -> pl.DataFrame:
+    trials, traced = model.trials, model.learner("trace").outputs
     for name in by:
-        if name.casefold() in RESULT_COLUMNS or name.startswith("_"):
+        if name.casefold() in RESULT_COLUMNS or name in traced or name.startswith("_"):
             raise InputError(f"the results have their own column '{name}'. Copy it to another name in data.derive.")
+    everywhere = pl.repeat(True, trials.coded.height, eager=True)
     return pl.DataFrame({name: trials.column(name, rows=everywhere) for name in by})
 
 

@@ -168,6 +168,13 @@ def test_mistakes_in_by_are_named(learners):
     for by, message in {"dya": "fit.by: .*dya", "trial": "their own column", "id": "where id = 1: one subject"}.items():
         with pytest.raises(InputError, match=message):
             fit(learners, fit={"by": by})
+    data = learners.with_columns(q1="after_reversal", reference="after_reversal")
+    with pytest.raises(InputError, match="their own column 'q1'"):
+        fit(data, fit={"by": "q1"})
+    with pytest.raises(InputError, match="their own column 'reference'"):
+        compare(
+            data, {"a": delta(POOLED), "b": delta(ONE_EFFECT)}, fit={"by": "reference"}, compare={"criterion": "bic"}
+        )
     with pytest.raises(InputError, match="cannot run simulate"):
         rlpipe.simulate(study(learners, fit={"by": "after_reversal"}), save=False)
 
