@@ -31,6 +31,9 @@ SCHEMAS = {
     "curves": (["parameter", "variable", "within"], ["value", "estimate", "lower", "upper"]),
 }
 
+Part = tuple[list[tuple[str | None, ...]], Tensor]
+"""Some rows of one table: their labels, and their numbers."""
+
 
 @dataclass(frozen=True)
 class Uncertainty:
@@ -46,33 +49,28 @@ class Uncertainty:
 
 
 def effect_tables(model: Model, uncertainty: Uncertainty) -> dict[str, pl.DataFrame]:
-    parts: dict[str, list[tuple[list[tuple[str | None, ...]], Tensor]]] = {name: [] for name in SCHEMAS}
+    parts: dict[str, list[Part]] = {name: [] for name in SCHEMAS}
     for name, design in model.predictors.designs.items():
         if design.variables and prod(design.variables[factor].n_unique() for factor in design.factors) <= MAX_CELLS:
             effects = _Effects(model, name, design, uncertainty)
-            for table, found in zip(
-                parts.values(), (effects.levels(), effects.contrasts(), effects.curves()), strict=True
-            ):
-                table += found
-    tables = {}
-    for name, (keys, numbers) in SCHEMAS.items():
-        if not parts[name]:
-            tables[name] = pl.DataFrame(schema=dict.fromkeys(keys, pl.String) | dict.fromkeys(numbers, pl.Float64))
-            continue
-        labels = [label for part, _ in parts[name] for label in part]
-        values = torch.cat([part for _, part in parts[name]])
-        tables[name] = long_table(values, numbers, pl.DataFrame(labels, dict.fromkeys(keys, pl.String), orient="row"))
-    return tables
+            parts["levels"] += effects.levels()
+            parts["contrasts"] += effects.contrasts()
+            parts["curves"] += effects.curves()
+    return {name: _table(parts[name], keys, numbers) for name, (keys, numbers) in SCHEMAS.items()}
 
 
-Part = tuple[list[tuple[str | None, ...]], Tensor]
+def _table(parts: list[Part], keys: list[str], numbers: list[str]) -> pl.DataFrame:
+    labels = pl.DataFrame([label for own, _ in parts for label in own], dict.fromkeys(keys, pl.String), orient="row")
+    values = torch.cat([own for _, own in parts]) if parts else torch.empty(0, len(numbers))
+    return long_table(values, numbers, labels)
 
 
 class _Effects:
     def __init__(self, model: Model, parameter: str, design: Design, uncertainty: Uncertainty) -> None:
         self.parameter, self.design, self.uncertainty = parameter, design, uncertainty
         self.rows_at, self.natural = model.predictors.rows_at, model.spec.free[parameter].link.to_natural
-        self.factors = sorted(design.factors)
+        # A column with one value, such as the n of I(trial / n), has no levels to tell apart.
+        self.factors = sorted(name for name in design.factors if design.variables[name].n_unique() > 1)
         self.grid = pl.DataFrame({"_": [0]})
         for name, values in design.variables.items():
             points = values.unique().sort() if name in design.factors else pl.Series([values.mean()])
@@ -80,16 +78,18 @@ class _Effects:
         self.rows = self.rows_at(parameter, self.grid)
 
     def levels(self) -> Iterator[Part]:
-        crossed = [[factor, *others] for factor in self.factors if (others := self._partners(factor))]
-        for factors in [*([factor] for factor in self.factors), *{frozenset(f): sorted(f) for f in crossed}.values()]:
-            cells = self._cells(self.grid, self.rows, factors)
+        alone = [(factor,) for factor in self.factors]
+        crossed = [tuple(sorted([factor, *self._partners(factor)])) for factor in self.factors]
+        for factors in dict.fromkeys(alone + crossed):
+            cells = self._cells(self.grid, self.rows, list(factors))
             rows = torch.stack(list(cells.values()))
             values = torch.cat([(rows @ self.uncertainty.draws[0])[:, None], self._ends(rows)], 1)
             yield [(self.parameter, ", ".join(factors), ", ".join(cell)) for cell in cells], self.natural(values)
 
     def contrasts(self) -> Iterator[Part]:
         for factor in self.factors:
-            for others in ([], partners) if (partners := self._partners(factor)) else ([],):
+            partners = self._partners(factor)
+            for others in [[], partners] if partners else [[]]:
                 cells = self._cells(self.grid, self.rows, [*others, factor])
                 levels = list(dict.fromkeys(cell[-1] for cell in cells))
                 pairs = [
@@ -134,8 +134,12 @@ class _Effects:
     @staticmethod
     def _cells(grid: pl.DataFrame, rows: Tensor, by: list[str]) -> dict[tuple[str, ...], Tensor]:
         """The mean row for each combination of the variables `by`."""
-        groups = grid.with_row_index("_row").group_by(by).agg("_row").sort(by).iter_rows()
-        return {tuple(str(v).removesuffix(".0") for v in cell): rows[members].mean(0) for *cell, members in groups}
+        groups = grid.with_row_index("_place").group_by(by).agg("_place").sort(by).iter_rows()
+        return {tuple(map(_label, cell)): rows[members].mean(0) for *cell, members in groups}
+
+
+def _label(level: object) -> str:
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 
 def _names(column: str, variable: str) -> bool:

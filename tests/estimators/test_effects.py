@@ -64,6 +64,21 @@ def test_a_curve_follows_its_transform():
     assert curve.select(pl.col("estimate").is_between("lower", "upper").all()).item()
 
 
+def test_a_column_with_one_value_is_no_factor():
+    tables, terms = fitted("~ I(_row / n)", FRAME.with_columns(n=1000))
+    intercept, slope = (values[0] for values in terms.values())
+    assert tables["levels"].is_empty() and tables["contrasts"].is_empty()
+    np.testing.assert_allclose(
+        tables["curves"]["estimate"], expit(intercept + slope * tables["curves"]["value"] / 1000)
+    )
+
+
+def test_levels_of_text_keep_their_spelling():
+    tables, terms = fitted("~ drug", FRAME.with_columns(pl.col("drug").replace({"high": "v1", "low": "v1.0"})))
+    assert tables["levels"]["level"].to_list() == ["placebo", "v1", "v1.0"]
+    assert tables["contrasts"].filter(contrast="v1 - placebo")["estimate"].item() == pytest.approx(terms["drug[v1]"][0])
+
+
 def test_a_smooth_has_a_curve_for_each_level():
     curves = fitted("~ s(trial, k=5, by=drug)")[0]["curves"]
     assert curves["within"].unique(maintain_order=True).to_list() == ["drug = high", "drug = low", "drug = placebo"]
