@@ -76,6 +76,22 @@ def test_a_slip_does_not_become_an_option(trials, tmp_path, slip, where):
         proposed(tmp_path, trials.select("id", choice=choice, reward=RECEIVED))
 
 
+def test_a_context_that_was_named_stands_where_trial_numbers_restart_with_it(trials, tmp_path):
+    frame = trials.select("id", "choice", trial=pl.col("trial") % 15, pair=pl.col("trial") // 15, reward=RECEIVED)
+    columns = proposed(tmp_path, frame, overrides=["data.columns.context=pair"])[0].columns
+    assert (columns.context, columns.session) == ("pair", "pair")
+
+
+def test_gains_that_were_named_may_be_a_list_whose_order_is_never_guessed(trials, tmp_path):
+    frame = trials.select(
+        "id", relabelled("j", "f"), J="pay1", F="pay2", lost_j=-pl.col("pay2"), lost_f=-pl.col("pay1")
+    )
+    named = ["data.columns.gain=[j,f]", "data.columns.loss=[lost_j,lost_f]"]
+    with pytest.raises(InputError, match="which of 'f', 'j' goes with each"):
+        proposed(tmp_path, frame, overrides=named)
+    assert proposed(tmp_path, frame, overrides=[*named, "data.choices=[j,f]"])[0].choices == ["j", "f"]
+
+
 def test_a_file_for_each_subject(trials, tmp_path):
     for (subject,), own in trials.group_by("id"):
         own.drop("id").write_csv(tmp_path / f"s{subject}.csv")

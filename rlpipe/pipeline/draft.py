@@ -1,0 +1,45 @@
+"""The `data` section that `init` is working out."""
+
+from typing import Any
+
+import polars as pl
+
+from rlpipe.config import Data
+from rlpipe.data.messages import some
+from rlpipe.data.names import find
+from rlpipe.errors import InputError
+from rlpipe.pipeline.naming import candidates
+
+
+class Draft:
+    """What `given` says stands. `doubts` holds, by key, every guess that the data could not confirm."""
+
+    def __init__(self, frame: pl.DataFrame, given: Data) -> None:
+        self.frame, self.given = frame, given
+        self.data: dict[str, Any] = given.model_dump(mode="json", exclude_unset=True, exclude={"path"})
+        self.columns: dict[str, Any] = self.data.setdefault("columns", {})
+        self.doubts: dict[str, str] = {}
+
+    def name(self, role: str) -> str | None:
+        """The likeliest column that has no other role."""
+        if role in self.columns:
+            return self.columns[role]
+        return next((name for name in candidates(role, self.frame.columns) if name not in self.columns.values()), None)
+
+    def take(self, role: str) -> str | None:
+        """Gives the role that column, if there is one."""
+        if role not in self.columns and (name := self.name(role)):
+            self.columns[role] = name
+            if rivals := [rival for rival in candidates(role, self.frame.columns) if rival != name]:
+                self.doubts[role] = f"'{name}' is taken as the {role}, but {some(rivals)} could be"
+        return self.columns.get(role)
+
+    def guess(self, role: str, name: str, doubt: str) -> None:
+        self.columns[role], self.doubts[role] = name, f"{role} is '{name}': {doubt}"
+
+    def cells(self, name: str) -> pl.Series:
+        return self.frame[find(name, self.frame.columns)]
+
+    def ask(self, what: str, setting: str) -> InputError:
+        columns = some([name for name in self.frame.columns if not name.startswith("_")], 40)
+        return InputError(f"cannot tell {what}. Say so with --set data.{setting}. The columns are {columns}.")
