@@ -27,19 +27,17 @@ def summaries(subjects: Histories) -> Tensor:
     """[subject, summary]. The first is the log of the number of trials."""
     batches, rows = list(subjects.batches()), []
     for batch in batches:
-        trials, weights = subjects.padded(batch)
+        (trials, weights), lengths = subjects.padded(batch), subjects.lengths[batch, None]
         signals = trials[..., : subjects.n_signals]
         weighted = signals * weights
         moments, circumstances = (weighted.mT @ trials).tensor_split([subjects.n_signals], 2)
         mean, size = weighted.sum(1), (moments.diagonal(0, 1, 2) + 1e-4).sqrt()
         # A signal has the sign of the choice, so regressing 1 on the signals regresses the choice on what came before.
-        ridge = (0.01 * size.square()).diag_embed() + torch.eye(subjects.n_signals) / subjects.lengths[
-            batch, None, None
-        ]
+        ridge = (0.01 * size.square() + 1 / lengths).diag_embed()
         slopes = torch.linalg.solve(moments + ridge, mean)
         against = (weights.mT @ signals.clamp(max=0))[:, 0]
         parts = [mean, size, mean / size, (1e-3 - against).log(), slopes, signals.amin(1), circumstances.flatten(1)]
-        rows.append(torch.cat([subjects.lengths[batch, None].log(), *parts], 1))
+        rows.append(torch.cat([lengths.log(), *parts], 1))
     return torch.cat(rows)[torch.cat(batches).argsort()].double()
 
 
@@ -91,7 +89,8 @@ def reduction(plain: Tensor, scores: Tensor) -> Callable[[Tensor], tuple[Tensor,
 
 
 def learn(simulations: Simulations, settings: Fit, seed: int) -> Posterior:
-    plain, scores = map(torch.cat, zip(*((summaries(subjects), own) for subjects, own in simulations), strict=True))
+    batches = [(summaries(subjects), own) for subjects, own in simulations]
+    plain, scores = map(torch.cat, zip(*batches, strict=True))
     n_draws = settings.draws or min(DRAWS, len(scores) // SIMULATIONS_A_DRAW)
     # The regressions fit their own simulations too well, so the draws come from others.
     order = torch.from_numpy(uniform(seed, "reference", range(len(scores))).argsort())

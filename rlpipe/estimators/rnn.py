@@ -100,7 +100,7 @@ def _train(network: Network, subjects: Histories, scores: Tensor, generator: tor
     n_epochs = max(MAX_EPOCHS, math.ceil(MIN_STEPS / n_batches))
     optimiser = torch.optim.AdamW(network.parameters(), RATE, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, n_epochs * n_batches, pct_start=0.1)
-    best = math.inf, 0, deepcopy(network.state_dict())
+    least, best_epoch, best_weights = math.inf, 0, deepcopy(network.state_dict())
     for epoch in range(n_epochs):
         batches = list(subjects.batches(training[torch.randperm(len(training), generator=generator)], size))
         for k in torch.randperm(n_batches, generator=generator):
@@ -111,11 +111,11 @@ def _train(network: Network, subjects: Histories, scores: Tensor, generator: tor
             schedule.step()
         with torch.no_grad():
             loss = float(sum(network.loss(subjects, batch, scores) for batch in subjects.batches(aside)))
-        if loss < best[0]:
-            best = loss, epoch, deepcopy(network.state_dict())
-        elif epoch - best[1] >= max(PATIENCE, n_epochs // 3):
+        if loss < least:
+            least, best_epoch, best_weights = loss, epoch, deepcopy(network.state_dict())
+        elif epoch - best_epoch >= max(PATIENCE, n_epochs // 3):
             break
-    network.load_state_dict(best[2])
+    network.load_state_dict(best_weights)
 
 
 RNN = Method(learn, n_trials=3_000_000, n_sim=(3000, 30_000), max_trials=50_000_000)

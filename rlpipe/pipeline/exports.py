@@ -9,6 +9,7 @@ from typing import Any, Literal
 import polars as pl
 
 from rlpipe.config import Data
+from rlpipe.config.fields import listed
 from rlpipe.data import load_table
 from rlpipe.errors import InputError, suggest
 from rlpipe.pipeline.folder import open_results
@@ -33,7 +34,7 @@ def export(
     if format not in ("csv", "xlsx"):
         raise InputError(f"cannot write '{format}'. Choose csv or xlsx.")
     results = open_results(folder)
-    names = [tables] if isinstance(tables, str) else list(tables or sorted(results.tables.keys() - set(ON_REQUEST)))
+    names = listed(tables) or sorted(results.tables.keys() - set(ON_REQUEST))
     if not results.tables:
         raise InputError(f"{folder}: there are no tables here yet. Run `rlpipe fit` first.")
     made = {}
@@ -46,7 +47,10 @@ def export(
             _check_fits_excel(name, made[path])
     for path, table in made.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        _write_csv(table, path) if format == "csv" else path.write_bytes(_workbook(table, path.stem))
+        if format == "csv":
+            _write_csv(table, path)
+        else:
+            path.write_bytes(_workbook(table, path.stem))
     return list(made)
 
 
@@ -67,7 +71,7 @@ def _source(results: Results) -> pl.DataFrame:
     if not run["config"]["data"] or results.trace["_file"].has_nulls():
         raise InputError(f"these trials did not come from a file. {instead}.")
     roles = (names for about in run["models"].values() for names in about["columns"].values())
-    wanted = [name for names in roles for name in ([names] if isinstance(names, str) else names)]
+    wanted = [name for names in roles for name in listed(names)]
     try:
         table = load_table(Data.model_validate(run["config"]["data"]), Path(), wanted)
     except InputError as error:
@@ -81,7 +85,7 @@ def _table(results: Results, name: str) -> pl.DataFrame:
     if name == REGRESSORS and "trace" in results:
         return regressors(results)
     if name not in results:
-        known = [*results.tables, *[REGRESSORS] * ("trace" in results)]
+        known = [*results.tables, REGRESSORS] if "trace" in results else list(results.tables)
         raise InputError(f"{results.folder}: there is no table '{name}'. {suggest(name, known)}")
     return results.scan(name).collect()
 
@@ -106,9 +110,8 @@ def _write_csv(table: pl.DataFrame, path: Path) -> None:
         return pl.when(runs).then("'" + text).otherwise(text)
 
     names = pl.select(inert(pl.lit(pl.Series(table.columns)))).to_series()
-    table = table.with_columns(inert(pl.col(pl.String)).name.keep()).rename(
-        dict(zip(table.columns, names, strict=True))
-    )
+    table = table.with_columns(inert(pl.col(pl.String)).name.keep())
+    table.columns = names.to_list()
     # Excel reads UTF-8 only after a byte-order mark, which some other programs take for part of a name.
     marked = any(text.str.contains(r"[^\x00-\x7f]").any() for text in (names, *table.select(pl.col(pl.String))))
     table.write_csv(path, include_bom=marked)
@@ -132,11 +135,10 @@ def _check_fits_excel(name: str, table: pl.DataFrame) -> None:
 def _workbook(table: pl.DataFrame, name: str) -> bytes:
     from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
-    with Workbook(
-        content := BytesIO(), {"constant_memory": True, "use_zip64": table.height * table.width > 10**7}
-    ) as book:
-        sheet, text, bold = book.add_worksheet(name[:31]), book.add_format({"num_format": "@"}), book.add_format()
-        bold.set_bold()
+    content = BytesIO()
+    with Workbook(content, {"constant_memory": True, "use_zip64": table.height * table.width > 10**7}) as book:
+        sheet = book.add_worksheet(name[:31])
+        text, bold = book.add_format({"num_format": "@"}), book.add_format({"bold": True})
         sheet.freeze_panes(1, 0)
         for c, column in enumerate(table.columns):
             sheet.set_column(c, c, min(40, max(12, len(column) + 2)))
@@ -153,6 +155,6 @@ def _workbook(table: pl.DataFrame, name: str) -> bytes:
 
 
 def _is_number_in_excel(value: object) -> bool:
-    return (
-        abs(value) < 10**EXCEL_DIGITS if isinstance(value, int) else isinstance(value, float) and math.isfinite(value)
-    )
+    if isinstance(value, int):
+        return abs(value) < 10**EXCEL_DIGITS
+    return isinstance(value, float) and math.isfinite(value)

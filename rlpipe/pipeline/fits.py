@@ -34,7 +34,7 @@ class FitPlan:
             self.skipped |= dict.fromkeys(AFTER_FIT, reason)
 
     def possible(self, stages: list[Stage], asked: Collection[Stage] | None) -> list[Stage]:
-        for stage in self.skipped.keys() & set(asked or ()):
+        for stage in (stage for stage in asked or () if stage in self.skipped):
             raise InputError(f"cannot run {stage}: {self.skipped[stage]}", ("fit", "by"))
         return [stage for stage in stages if stage not in self.skipped]
 

@@ -32,7 +32,7 @@ def open_results(folder: str | Path) -> Results:
     """The results that an earlier run wrote."""
     folder = Path(folder)
     if (folder / COMMITTED).exists():
-        with locked(folder):
+        with locked(folder):  # which finishes the move
             pass
     record = read_record(folder)
     if not record:
@@ -105,8 +105,10 @@ def commit(folder: Path, record: Mapping[str, Any], files: Files) -> None:
         (path := folder / DRAFT / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, pl.LazyFrame):
             content.sink_parquet(path, row_group_size=ROWS_AT_ONCE)
+        elif isinstance(content, pl.DataFrame):
+            content.write_parquet(path)
         else:
-            path.write_bytes(content) if isinstance(content, bytes) else content.write_parquet(path)
+            path.write_bytes(content)
     (folder / DRAFT).rename(folder / COMMITTED)
     try:
         _settle(folder)

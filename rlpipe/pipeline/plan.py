@@ -30,7 +30,7 @@ def check_stages(
         reasons = dict.fromkeys(("simulate", "recovery"), reason)
     elif not any(spec.free for spec in study.specs.values()):
         reasons = {"recovery": "every parameter is fixed, so there is nothing to recover. Give one a formula."}
-    for stage in reasons.keys() & set(asked or ()):
+    for stage in (stage for stage in asked or () if stage in reasons):
         raise InputError(f"cannot run {stage}: {reasons[stage]}", ("stages",) if asked is config.stages else ("data",))
     stages = [stage for stage in STAGES if stage in (asked or STAGES) and stage not in reasons]
 

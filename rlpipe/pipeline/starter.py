@@ -96,7 +96,9 @@ def init(
         *_lines({"models": {name: {"family": written} | proposal.model}}, MODEL_MEANINGS),
         ENDING.format(parameter=next(iter(about["parameters"]), "alpha"), method=method),
     ]
-    text = "\n".join(lines) + NO_SCHEDULE.format(task=_task_of(proposal.family)) * ("simulate" in run["skipped"])
+    text = "\n".join(lines)
+    if "simulate" in run["skipped"]:
+        text += NO_SCHEDULE.format(task=_task_of(proposal.family))
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:
         file.write(text)

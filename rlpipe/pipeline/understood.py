@@ -9,7 +9,7 @@ from rlpipe.estimators.cells import subject_designs
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.result import quantities
 from rlpipe.estimators.subject_prior import SubjectPrior
-from rlpipe.model import Free, Model
+from rlpipe.model import Free, Model, Spec
 from rlpipe.studies.copies import count_subjects
 
 
@@ -18,26 +18,14 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
     family, trials, coded = model.spec.family, model.trials, model.trials.coded
     missed = coded.filter("missed").group_by("subject", maintain_order=True).len()
     scored, settings, predictors = coded.filter("scored"), config.fit_of(name), model.predictors
-    reasons = {
-        parameter: {"why_fixed": entry.why_fixed}
-        for parameter, entry in family.parameters.items()
-        if entry.why_fixed and parameter not in config.models[name].parameters
-    }
+    named = config.models[name].parameters
     return {
         "family": family.name,
         "description": family.description,
         "citation": family.citation,
         "options": model.spec.options.model_dump(mode="json"),
         "fit": settings.model_dump(mode="json"),
-        "parameters": {
-            parameter: {"meaning": family.parameters[parameter].meaning}
-            | (
-                {"formula": form.formula.text, "link": str(form.link)}
-                if isinstance(form, Free)
-                else {"tied_to" if isinstance(form, str) else "fixed_at": form} | reasons.get(parameter, {})
-            )
-            for parameter, form in model.spec.parameters.items()
-        },
+        "parameters": {own: _parameter(model.spec, own, own in named) for own in model.spec.parameters},
         "priors": _priors(first_part, settings.method),
         "integration": choose_integration(first_part, settings) if predictors.effects else "none",
         "n_shared_effects": len(predictors.shared_terms),
@@ -52,6 +40,15 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
         "n_missed": int(coded["missed"].sum()),
         "missed_by_subject": dict(missed.iter_rows()),
     }
+
+
+def _parameter(spec: Spec, name: str, named_in_config: bool) -> dict[str, Any]:
+    declared, form = spec.family.parameters[name], spec.parameters[name]
+    about = {"meaning": declared.meaning}
+    if isinstance(form, Free):
+        return about | {"formula": form.formula.text, "link": str(form.link)}
+    why = {"why_fixed": declared.why_fixed} if declared.why_fixed and not named_in_config else {}
+    return about | {"tied_to" if isinstance(form, str) else "fixed_at": form} | why
 
 
 def _priors(model: Model, method: str) -> list[dict[str, Any]]:

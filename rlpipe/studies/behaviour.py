@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import ceil
 
 import numpy as np
 import polars as pl
@@ -55,7 +56,8 @@ class Behaviour:
         if "block" in self.trials.columns:
             blocks = coded.select("unit", "sequence", block=self.trials.table[str(self.trials.columns["block"])])
             axis = self._axis("block", blocks.select(pl.struct("sequence", "block").rle_id().over("unit")))
-            self.curves += [axis] * (len(axis.centres) > 1)
+            if len(axis.centres) > 1:
+                self.curves.append(axis)
 
         self.shown, display = self._displays(model)
         order = np.lexsort((display, model.sequences[scored]))
@@ -112,17 +114,21 @@ class Behaviour:
 
     def _stays(self, now: Coded, history: Coded) -> Iterator[Summary]:
         stayed = self._picked(now) == self._picked(history)[:, self.previous]
+
+        def after(levels: Sequence[str | None], level: Codes) -> Summary:
+            of_previous = np.where(self.previous < 0, -1, level[:, self.previous])
+            return self._mean("stay", levels, self.whole, stayed, of_previous)
+
         levels: Sequence[str | None] = [None]
         level = np.zeros(history["choice"].shape, np.int64)
         if self.paid:
             levels = ["after a payoff above the mean", "after any other"]
             level += self._payoff(history) <= self.usual_payoff + 1e-9 * abs(self.usual_payoff)
-        yield self._mean("stay", levels, self.whole, stayed, np.where(self.previous < 0, -1, level[:, self.previous]))
+        yield after(levels, level)
         if "state2" in history and self.paid:
-            levels = [f"after a {a}, {b} transition" for a, b in product(("win", "loss"), ("common", "rare"))]
-            level = 2 * level + (history["state2"] != self.common_state[history["choice"].astype(np.int64)])
-            level = np.where(self.previous < 0, -1, level[:, self.previous])
-            yield self._mean("stay", levels, self.whole, stayed, level)
+            levels = [f"after a {pay}, {kind} transition" for pay, kind in product(("win", "loss"), ("common", "rare"))]
+            rare = history["state2"] != self.common_state[history["choice"].astype(np.int64)]
+            yield after(levels, 2 * level + rare)
 
     def _best(self, data: Coded) -> tuple[str, np.ndarray, np.ndarray] | None:
         """Its name, whether the best option was taken, and the trials on which the options differed."""
@@ -189,7 +195,7 @@ class Behaviour:
     def _axis(self, name: str, places: pl.DataFrame) -> Axis:
         """`places` counts from 0, over all rows."""
         place = places.to_series().to_numpy().astype(np.int64)[self.rows]
-        bins = place // -(-(place.max() + 1) // MAX_BINS)
+        bins = place // ceil((place.max() + 1) / MAX_BINS)
         return Axis(name, bins, (np.bincount(bins, place + 1) / np.bincount(bins).clip(1)).tolist())
 
     def _as_observed(self) -> Coded:

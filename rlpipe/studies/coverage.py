@@ -6,11 +6,12 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
+from rlpipe.estimators import Quantity
 from rlpipe.estimators.intervals import Z
 from rlpipe.studies.recovery import FIT, VALUES
 from rlpipe.studies.selection import TIE
 
-QUANTITY = ["parameter", "term", "kind"]
+QUANTITY = Quantity._fields
 N_BATCHES = 20
 MAX_RANKED = 50_000
 

@@ -10,10 +10,12 @@ from scipy.special import bdtr, ndtr, stdtr
 
 from rlpipe.config import Require, Sweep
 from rlpipe.errors import InputError
+from rlpipe.studies.coverage import GOOD, QUANTITY
+from rlpipe.studies.recovery import FIT
 
 Row = Mapping[str, Any]
 CASE = ["model", "generating", *Sweep.model_fields]
-QUANTITY = ["parameter", "term", "kind"]
+KEY = [*CASE, *QUANTITY]
 JUDGED = ("statuses", "coverage", "subject_recovery")
 """The tables that the checks read."""
 NOMINAL = 0.95
@@ -33,23 +35,22 @@ def gate_table(
     tables: Mapping[str, pl.DataFrame], require: Require, baseline: Mapping[str, pl.DataFrame] | None
 ) -> pl.DataFrame:
     """A row for each check. Holm's method keeps the chance of any false miss at `require.level`."""
-    now, found = _measured(tables, require), []
-    for key, row in now.items():
-        found += [(*key, *check) for check in _against_limits(row, require)]
-    before = _measured(baseline, require) if baseline else {}
-    for key in (key for key in now if key in before):
-        found += [(*key, *check) for check in _against_baseline(now[key], before[key])]
+    now, before = _measured(tables, require), _measured(baseline, require) if baseline else {}
     if baseline and not now.keys() & before.keys():
         raise InputError("--baseline: that study has no model and design in common with this one. Name another.")
+    checks = [(key, check) for key in now for check in _against_limits(now[key], require)]
+    checks += [(key, check) for key in now if key in before for check in _against_baseline(now[key], before[key])]
     # A limit that nothing could be held to must not pass in silence.
-    checked = {row[len(CASE + QUANTITY)] for row in found}
-    for statistic in (name for name in require.limits if name not in checked):
-        found.append((None,) * len(CASE + QUANTITY) + Check(statistic, "measured", None, None, 0.0))
+    checked, nowhere = {check.statistic for _, check in checks}, (None,) * len(KEY)
+    checks += [(nowhere, Check(name, "measured", None, None, 0.0)) for name in require.limits if name not in checked]
 
     design = {name: dtype for name, dtype in tables["statuses"].schema.items() if name in CASE}
-    schema: dict[str, Any] = {name: design.get(name, pl.Null) for name in CASE} | dict.fromkeys(QUANTITY, pl.String)
-    schema |= {name: pl.String if k < 2 else pl.Float64 for k, name in enumerate(Check._fields)}
-    table = pl.DataFrame(found, schema, orient="row").drop(set(CASE) - design.keys())
+    schema: dict[str, Any] = {name: design.get(name, pl.Null) for name in CASE}
+    schema |= dict.fromkeys((*QUANTITY, "statistic", "against"), pl.String)
+    schema |= dict.fromkeys(("limit", "observed", "p"), pl.Float64)
+    table = pl.DataFrame([(*key, *check) for key, check in checks], schema, orient="row").drop(
+        set(CASE) - design.keys()
+    )
     adjusted = holm(table["p"].to_numpy())
     return table.with_columns(p_adjusted=adjusted, passed=adjusted >= require.level)
 
@@ -65,12 +66,12 @@ def _measured(tables: Mapping[str, pl.DataFrame], require: Require) -> dict[tupl
     """Where a model generates data of its own, it is not expected to recover the others' truths."""
     statuses = tables["statuses"].filter(~pl.col("rival"))
     fits = statuses.group_by([name for name in CASE if name in statuses], maintain_order=True).agg(
-        pl.sum("n_fits"), n_failed=pl.col("n_fits").filter(pl.col("status") != "converged").sum(), kind=pl.lit("fit")
+        pl.sum("n_fits"), n_failed=pl.col("n_fits").filter(~GOOD).sum(), kind=pl.lit(FIT)
     )
     subjects = tables["subject_recovery"].with_columns(kind=pl.lit("subject"))
     generating = set(statuses["generating"])
     return {
-        tuple(row.get(name) for name in (*CASE, *QUANTITY)): row
+        tuple(row.get(name) for name in KEY): row
         for table in (fits, tables["coverage"].drop_nulls("truth"), subjects)
         for row in table.iter_rows(named=True)
         if row["model"] in (require.models or [row["model"]])
@@ -79,7 +80,7 @@ def _measured(tables: Mapping[str, pl.DataFrame], require: Require) -> dict[tupl
 
 
 def _against_limits(row: Row, require: Require) -> Iterator[Check]:
-    if row["kind"] == "fit":
+    if row["kind"] == FIT:
         n, failed = row["n_fits"], row["n_failed"]
         if failed == n:  # no other limit can then be shown to be missed
             yield Check("converged fits", "at least", 1, 0, 0.0)
@@ -115,7 +116,7 @@ def _against_baseline(now: Row, before: Row) -> Iterator[Check]:
     def both(name: str) -> bool:
         return now[name] is not None and before[name] is not None
 
-    if now["kind"] == "fit":
+    if now["kind"] == FIT:
         new, old = (row["n_failed"] / row["n_fits"] for row in (now, before))
         yield worse("failures", new, old, new - old, share_error(new, now["n_fits"], old, before["n_fits"]))
     elif now["kind"] == "subject":

@@ -76,7 +76,8 @@ def true_quantities(population: Population, fitted: Model, robust: bool) -> dict
             fixed = _fixed_terms(population, source, fitted, name)
             truths_of_spreads = {term: population.values.get(Quantity(source, term, "sd"), 0.0) for term in spreads}
             if robust and (shape := population.shapes.get(source)):
-                (median, truths_of_spreads[INTERCEPT]), (mean, _) = shape.summary(True), shape.summary(False)
+                median, truths_of_spreads[INTERCEPT] = shape.summary(robust=True)
+                mean, _ = shape.summary(robust=False)
                 shares = fitted.predictors.level_shares(name)
                 fixed = {term: value + (median - mean) * shares[term] for term, value in fixed.items()}
         truths |= {Quantity(name, term, "fixed"): value for term, value in fixed.items()}

@@ -108,6 +108,5 @@ def _design(model: Model, parameter: str) -> np.ndarray:
 def _spans(outer: np.ndarray, inner: np.ndarray) -> bool:
     """By the columns' values, so that another coding of the same factor counts."""
     basis = np.linalg.qr(outer)[0]
-    return bool(
-        (np.linalg.norm(inner - basis @ (basis.T @ inner), axis=0) <= 1e-8 * np.linalg.norm(inner, axis=0)).all()
-    )
+    left_over = inner - basis @ (basis.T @ inner)
+    return bool((np.linalg.norm(left_over, axis=0) <= 1e-8 * np.linalg.norm(inner, axis=0)).all())

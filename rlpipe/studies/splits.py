@@ -20,7 +20,7 @@ def split_trials(trials: Trials, by: Sequence[str]) -> tuple[list[str], NDArray[
     if not by:
         return [], places
     ranks, names = zip(*(_levels(trials, name) for name in by), strict=True)
-    _, firsts, places[scored.to_numpy()] = np.unique(np.stack(ranks, 1), True, True, axis=0)
+    _, firsts, places[scored.to_numpy()] = np.unique(np.stack(ranks, 1), return_index=True, return_inverse=True, axis=0)
     if len(firsts) > MAX_SPLITS:
         raise InputError(
             f"that makes {len(firsts):,} groups, and the limit is {MAX_SPLITS:,}. Name fewer columns.", KEY

@@ -88,7 +88,8 @@ def _with_blocks(
     subject = frame[str(roles["subject"])].rle_id().to_numpy().astype(np.int64)
 
     def counted(*parts: str) -> NDArray[np.int64]:
-        runs = frame.select(pl.struct(**{role: roles[role] for role in ("subject", *parts) if role in roles}).rle_id())
+        names = {str(roles[role]) for role in ("subject", *parts) if role in roles}
+        runs = frame.select(pl.struct(names).rle_id())
         run = runs.to_series().to_numpy().astype(np.int64)
         return np.asarray(run - run[np.searchsorted(subject, subject)])
 

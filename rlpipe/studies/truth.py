@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, starmap
 
 import polars as pl
 import torch
@@ -54,10 +54,10 @@ def make_truth(model: Model, config: ModelConfig, fitted: Values, subjects: pl.D
     pool = {} if subjects is None else _pool(model, config, fitted, subjects)
     values |= {Quantity(*term, "sd"): robust_spread(deviations) for term, deviations in pool.items()}
     varying = [c for c in model.predictors.components if values[Quantity(*c, "sd")] > 0 and c not in pool]
-    values |= {(pair := correlation_of(*effects)): fitted.get(pair, 0.0) for effects in combinations(varying, 2)}
+    values |= {pair: fitted.get(pair, 0.0) for pair in starmap(correlation_of, combinations(varying, 2))}
     values |= dict(_correlations(model.spec, config, varying))
     population = Population(model, values, shapes, pool)
-    population.factor()
+    population.factor()  # refuses correlations that cannot hold together
     return population
 
 
@@ -127,8 +127,7 @@ def _spreads(model: Model, name: str, given: Truth, fitted: Values) -> dict[Quan
 
 def _pool(model: Model, config: ModelConfig, fitted: Values, subjects: pl.DataFrame) -> dict[Term, Tensor]:
     """Many such estimates lie on a bound, so no normal on the link scale would describe them."""
-    stated = {name for name, given in config.truth.items() if given.sd is not None or given.distribution}
-    stated |= {name for name, given in config.truth.items() if given.spreads}
+    stated = {name for name, own in config.truth.items() if own.sd is not None or own.distribution or own.spreads}
     return {
         (name, term): torch.tensor(rows["estimate"].to_numpy()) - fitted.get(Quantity(name, term, "fixed"), 0.0)
         for (name, term), rows in subjects.group_by("parameter", "term", maintain_order=True)
@@ -158,10 +157,12 @@ def _by_subject(component: str) -> bool:
 
 def _find(written: str, terms: list[str]) -> str:
     """A factor with two levels may go by its name alone, and a group's intercepts by the group's."""
+    if written in terms:
+        return written
     plain = {term: re.sub(r"\[.*?\]", "", term) for term in terms}
     matches = [term for term in terms if written in (plain[term], plain[term].removeprefix(f"{INTERCEPT} | "))]
-    if written in terms or len(matches) == 1:
-        return written if written in terms else matches[0]
+    if len(matches) == 1:
+        return matches[0]
     others = [term for term in terms if term != INTERCEPT]
     remedy = suggest(written, others) if others else f"Add {written} to the parameter's formula."
     raise InputError(f"'{written}' does not name one term of the formula. {remedy}", (written,))

@@ -49,13 +49,9 @@ def test_a_replicate_depends_only_on_the_seed_and_its_number():
 def test_subjects_are_drawn_from_the_truth_even_where_the_model_has_no_such_spread():
     truth = {"alpha": {"value": 0.2, "sd": 0.8}, "tau": {"value": 2, "sd": 0.4}}
     model = {"parameters": POOLED, "truth": truth, "truth_cor": [["tau", "alpha", -0.6]]}
-    subjects = rlpipe.recover(on_task(20, model, n_subjects=200, n_trials=5), save=False).recovery.filter(
-        kind="subject"
-    )
-    alpha, tau = (
-        logit(subjects.filter(parameter="alpha")["truth"].to_numpy()),
-        np.log(subjects.filter(parameter="tau")["truth"]),
-    )
+    rows = rlpipe.recover(on_task(20, model, n_subjects=200, n_trials=5), save=False).recovery
+    alpha = logit(rows.filter(kind="subject", parameter="alpha")["truth"].to_numpy())
+    tau = np.log(rows.filter(kind="subject", parameter="tau")["truth"])
     found = [alpha.mean(), alpha.std(), tau.mean(), tau.std(), np.corrcoef(alpha, tau)[0, 1]]
     np.testing.assert_allclose(found, [logit(0.2), 0.8, np.log(2), 0.4, -0.6], atol=0.04)
 
