@@ -53,16 +53,15 @@ def fit_hierarchical(
     chart, best = marginal.chart, _maximum(marginal)
     x = best.x
     logliks, mean, covariance = marginal.posterior(each(x), x)
-    shared, prior, _ = marginal.extra(each(x), x)
-    loglik = (logliks * marginal.weights).sum(1) + shared
+    loglik = (logliks * marginal.weights).sum(1) + marginal.extra(each(x), x)[0]
     best.converged &= loglik.isfinite()
-    sound, peak = best.converged & is_curved(chart, best.information), loglik + prior
+    sound = best.converged & is_curved(chart, best.information)
 
     population = torch.nn.functional.pad(chart.quantities(x)[:, :, None], (0, 3), value=math.nan)
     resampled = []
     if len(some := sound.nonzero()[:, 0]) and x.shape[1]:
         own, curvature = marginal.copies(some), best.information[some]
-        population[some] = population_intervals(own, x[some], peak[some], curvature, settings.intervals)
+        population[some] = population_intervals(own, x[some], curvature, settings.intervals)
         if settings.intervals == "bootstrap":
             resampled = [refits(marginal, point, settings.n_boot, seed) for point in x[some]]
             population[some, :, 2:] = torch.stack([percentile_ends(chart.quantities(found)) for found in resampled])
@@ -72,7 +71,7 @@ def fit_hierarchical(
 
     tables = {}
     if len(x) == 1 and held_out is None:
-        tables = effects_of(marginal, best, peak, settings.intervals, bool(sound), resampled)
+        tables = effects_of(marginal, best, settings.intervals, bool(sound), resampled)
         tables |= subject_tables(likelihood, mean[0], covariance[0])
     return Estimates(
         _fit_rows(marginal, best, loglik),
@@ -101,7 +100,7 @@ def _fit_rows(marginal: Marginal, best: Maximum, loglik: Tensor) -> pl.DataFrame
         "status": status,
         "detail": pl.Series(detail, dtype=pl.String),
         "integration": marginal.integration if marginal.chart.own else "none",
-        "nodes": column(loglik.new_tensor(marginal.node_counts)[marginal.rungs + refined].mean(1)),
+        "nodes": column(best.nodes),
         "loglik_error": column(best.error[:, 0] if refined else blank),
         "estimate_error": column(best.error[:, 1] if refined else blank),
         "min_ess": column(marginal.effective_sizes(each(loglik), best.x).amin(1) if sampled else blank),

@@ -20,7 +20,7 @@ from rlpipe.model import Likelihood, Model
 
 
 def effects_of(
-    marginal: Marginal, best: Maximum, peak: Tensor, intervals: str, sound: bool, resampled: list[Tensor]
+    marginal: Marginal, best: Maximum, intervals: str, sound: bool, resampled: list[Tensor]
 ) -> dict[str, pl.DataFrame]:
     """`resampled` holds the bootstrap's refits."""
     model, chart = marginal.likelihood.model, marginal.chart
@@ -49,7 +49,7 @@ def effects_of(
 
     def profile(rows: Tensor) -> Tensor:
         critical = t_quantiles(degrees(rows)[:, 0])
-        return profile_fixed(marginal, best.x, peak, best.information, rows.to(peak), critical.to(peak))[0].cpu()
+        return profile_fixed(marginal, best.x, best.information, rows.to(best.x), critical.to(best.x))[0].cpu()
 
     return effect_tables(model, Uncertainty(draws, ends, p, profile if intervals == "profile" else None))
 

@@ -18,7 +18,7 @@ Z = NormalDist().inv_cdf(0.975)
 AT_ONE = 0.9995
 
 
-def population_intervals(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, method: str) -> Tensor:
+def population_intervals(marginal: Marginal, x: Tensor, curvature: Tensor, method: str) -> Tensor:
     """[problem, quantity, (estimate, se, lower, upper)]. The curvature must be positive definite."""
     chart = marginal.chart
     estimate, jacobian = chart.quantities(x), _jacobian(chart, x)
@@ -30,7 +30,7 @@ def population_intervals(marginal: Marginal, x: Tensor, peak: Tensor, curvature:
 
     degrees = x.new_tensor(marginal.likelihood.model.predictors.degrees).view(-1, 2)
     if method == "profile":
-        fixed_ends = profile_fixed(marginal, x, peak, curvature, identity(len(degrees), x), t_quantiles(degrees[:, 0]))
+        fixed_ends = profile_fixed(marginal, x, curvature, identity(len(degrees), x), t_quantiles(degrees[:, 0]))
     else:
         fixed_ends = fixed + sides * (Z if method == "wald" else reach_in_errors(degrees)[:, None]) * fixed_se
     if method in ("wald", "bootstrap"):  # the bootstrap replaces these
@@ -39,8 +39,8 @@ def population_intervals(marginal: Marginal, x: Tensor, peak: Tensor, curvature:
         spread_ends = torch.where(spread_ends.isnan(), x.new_tensor([0, math.inf]), spread_ends)
         cor_ends = torch.where(cor.abs() > AT_ONE, sides, cor_ends)
     else:
-        spread_ends = profile_spreads(marginal, x, peak, curvature, Z)
-        cor_ends = profile_correlations(marginal, x, peak, spread_ends, Z)
+        spread_ends = profile_spreads(marginal, x, curvature, Z)
+        cor_ends = profile_correlations(marginal, x, spread_ends, Z)
     se[:, chart.angles].masked_fill_(cor[:, :, 0].abs() > AT_ONE, math.nan)  # there it would be zero
     return torch.cat([torch.stack([estimate, se], 2), torch.cat([fixed_ends, spread_ends, cor_ends], 1)], 2)
 

@@ -56,7 +56,7 @@ class Marginal:
 
     @property
     def node_counts(self) -> tuple[int, ...]:
-        rungs = ladder(self._method, len(self.chart.own))
+        rungs = ladder(self.method, len(self.chart.own))
         return (1,) if self.integration == "laplace" else tuple(rung.size for rung in rungs)
 
     def __call__(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,11 +68,11 @@ class Marginal:
             return value + shared + prior, gradient + slope
         return value, gradient
 
-    def by_subject(self, problems: Tensor, x: Tensor, rungs: Tensor) -> tuple[Tensor, Tensor]:
-        """Each subject's part of the same, under the given rules, held out or not."""
+    def by_subject(self, problems: Tensor, x: Tensor, rungs: Tensor) -> Tensor:
+        """[problem, subject, 1 + coordinate]: each one's part of the same, under the given rules, held out or not."""
         value, by_mean, by_factor = self._each_subject(problems, *self.chart.unpack(x), rungs)
         by_terms = torch.einsum("psc,sct->pst", by_mean, self.loadings)
-        return value, self.chart.pull_back(x[:, None], by_terms, by_factor)
+        return torch.cat([value[:, :, None], self.chart.pull_back(x[:, None], by_terms, by_factor)], 2)
 
     def extra(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What belongs to no subject: the shared effects' part of the value, the prior's, and their gradient."""
@@ -126,7 +126,7 @@ class Marginal:
         self.sites[problems] = sites.view(len(problems), *self.sites.shape[1:])
 
     @property
-    def _method(self) -> Method:
+    def method(self) -> Method:
         if self.integration == "laplace":  # its sites only say where to start the search for the mode
             return "quadrature" if len(self.chart.own) <= 3 else "importance"
         return self.integration
@@ -156,7 +156,7 @@ class Marginal:
 
     def _moments(self, units: Tensor, placement: Placement, rungs: Tensor, floor: float = 0) -> Moments:
         places = placement.to_effects, placement.to_coefficients
-        if self._method == "quadrature":
+        if self.method == "quadrature":
             return self._by_rung(units, *places, rungs, floor)
         turns = rotations(len(self.loadings), len(self.chart.own), units.device)[units % len(self.loadings)]
         found = self._by_rung(units, places[0].bmm(turns), places[1].bmm(turns), rungs, floor)
@@ -165,7 +165,7 @@ class Marginal:
     def _by_rung(
         self, units: Tensor, to_effects: Tensor, to_coefficients: Tensor, rungs: Tensor, floor: float
     ) -> Moments:
-        rules, used = ladder(self._method, len(self.chart.own)), rungs.unique().tolist()
+        rules, used = ladder(self.method, len(self.chart.own)), rungs.unique().tolist()
 
         def under(rung: int, group: Tensor | slice) -> Moments:
             nodes = nodes_of(rules[rung], units.device)

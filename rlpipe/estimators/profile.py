@@ -16,30 +16,28 @@ NEAR_ROOT = 0.12  # one more Newton step from here is good to about 1% of a stan
 INNER_TOLERANCE = 1e-3
 
 
-def profile_fixed(
-    marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, rows: Tensor, critical: Tensor
-) -> Tensor:
+def profile_fixed(marginal: Marginal, x: Tensor, curvature: Tensor, rows: Tensor, critical: Tensor) -> Tensor:
     """[problem, combination, end], for combinations of the fixed terms [combination, term]."""
     weights = rows @ marginal.chart.basis
     lengths = weights.norm(dim=1, keepdim=True)
     directions = torch.nn.functional.pad(weights / lengths, (0, x.shape[1] - weights.shape[1]))
     centre = x @ directions.T
     limits = torch.stack([centre - FAR, centre + FAR], 2)
-    ends = _ends(marginal, x, peak, curvature, directions, limits, critical)
+    ends = _ends(marginal, x, curvature, directions, limits, critical)
     return torch.where(ends == limits, (ends - centre[:, :, None]) * math.inf, ends * lengths)
 
 
-def profile_spreads(marginal: Marginal, x: Tensor, peak: Tensor, curvature: Tensor, critical: float) -> Tensor:
+def profile_spreads(marginal: Marginal, x: Tensor, curvature: Tensor, critical: float) -> Tensor:
     """[problem, effect, end]"""
     chart = marginal.chart
     directions = identity(x.shape[1], x)[chart.spreads]
     side = torch.where(x @ directions.T < 0, -1.0, 1.0)[:, :, None]
     limits = side * x.new_tensor([0, FAR])
-    ends = _ends(marginal, x, peak, curvature, directions, limits, x.new_full((len(directions),), critical)).abs()
+    ends = _ends(marginal, x, curvature, directions, limits, x.new_full((len(directions),), critical)).abs()
     return torch.where(ends == FAR, math.inf, ends * chart.scales[:, None])
 
 
-def profile_correlations(marginal: Marginal, x: Tensor, peak: Tensor, spreads: Tensor, critical: float) -> Tensor:
+def profile_correlations(marginal: Marginal, x: Tensor, spreads: Tensor, critical: float) -> Tensor:
     """[problem, pair, end], given the spreads' intervals. With a spread of zero, any correlation will do."""
     pairs = marginal.chart.pairs
     ends = x.new_tensor([-1, 1]).repeat(len(x), len(pairs), 1)
@@ -56,7 +54,6 @@ def profile_correlations(marginal: Marginal, x: Tensor, peak: Tensor, spreads: T
         found = _ends(
             own,
             y,
-            peak[problems],
             probe(own, each(y), y)[2],
             identity(y.shape[1], y)[angles],
             torch.where(wanted[problems, :, None], limits, y[:, angles, None]),
@@ -70,7 +67,6 @@ def profile_correlations(marginal: Marginal, x: Tensor, peak: Tensor, spreads: T
 def _ends(
     marginal: Marginal,
     x: Tensor,
-    peak: Tensor,
     curvature: Tensor,
     directions: Tensor,
     limits: Tensor,
@@ -81,7 +77,14 @@ def _ends(
     The root deviance is nearly linear in the distance walked, so Newton's method on it takes a step or two.
     """
     source, which, _ = torch.ones_like(limits).nonzero().T
-    marginal, peak, critical = marginal.copies(source), peak[source], critical[which]
+    peak, tilt = (part[source] for part in marginal(each(x), x))
+    marginal, estimates, critical = marginal.copies(source), x[source], critical[which]
+
+    def objective(problems: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """That of the working rules, tilted near the estimates so that it peaks there, as under the final rules."""
+        (value, gradient), near = marginal(problems, y), (y - estimates[problems]).tanh()
+        return value - (tilt[problems] * near).sum(1), gradient - tilt[problems] * (1 - near.square())
+
     origin = (x[source] * directions[which]).sum(1)
     sign, room = (limits.flatten() - origin).sign(), (limits.flatten() - origin).abs()
     held = directions[which] * torch.where(sign == 0, 1, sign)[:, None]
@@ -101,10 +104,10 @@ def _ends(
         at, along = target[live], held[live]
         start = _off_the_boundary(x[live] + ridge[live] * (at - walked[live])[:, None], along, marginal.chart)
         marginal.anchor(live, start)
-        summit = maximise(marginal, live, start, inverse[live], INNER_TOLERANCE, 40)
+        summit = maximise(objective, live, start, inverse[live], INNER_TOLERANCE, 40)
         if marginal.chart.shared:  # their determinant is exact only at its anchor
             marginal.anchor(live, summit.x)
-            summit = maximise(marginal, live, summit.x, summit.inverse, INNER_TOLERANCE, 40)
+            summit = maximise(objective, live, summit.x, summit.inverse, INNER_TOLERANCE, 40)
         x[live], inverse[live], walked[live] = summit.x, summit.inverse, at
 
         root = (2 * (peak[live] - summit.value - summit.remaining)).clamp(min=1e-12).sqrt().nan_to_num(math.inf)

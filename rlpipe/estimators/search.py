@@ -1,13 +1,13 @@
 """Find the maximum of a marginal likelihood, refining its integrals until the answer stops moving."""
 
 from dataclasses import dataclass, fields
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rlpipe.estimators.marginal import Marginal
 from rlpipe.estimators.optimise import information, maximise, probe
+from rlpipe.estimators.refine import WORKING, Comparison, Verdict
 from rlpipe.estimators.tensors import each, eigen, safe_inverse
 
 MAX_ROUNDS = 30
@@ -20,23 +20,9 @@ GAIN_TOLERANCE = 1e-6
 CONVERGED_SHIFT = 0.05  # in standard errors
 ANGLE_RIDGE = 1e-2  # an angle is rightly flat where a spread is zero
 MIN_CURVATURE = 1e-2
+MAX_LAST_STEP = 0.2
 # In standard errors: wide enough to average over kinks in the likelihood, yet a flat ridge still looks flat.
 HESSIAN_STEP = 0.15
-
-
-class Target(NamedTuple):
-    """How much the next finer rule may change the log-likelihood, and any estimate in standard errors."""
-
-    errors: tuple[float, float]
-    cheap_nodes: int
-    """Past this many, each digit costs dearly, so the target widens..."""
-    slack: float
-    """...up to this factor."""
-    adding: float
-    """The power of the number of subjects with which their errors add up."""
-
-
-TARGETS = {"quadrature": Target((0.02, 0.02), 64, 5, 1), "importance": Target((0.4, 0.1), 512, 2.5, 0.5)}
 
 
 @dataclass
@@ -46,16 +32,25 @@ class Maximum:
     x: Tensor
     information: Tensor
     correction: Tensor
-    """[problem, subject]: what the next finer rule adds to the log-likelihood."""
+    """[problem, subject]: what the finest rules add to the working rules' log-likelihood."""
     error: Tensor
-    """[problem, 2]: how far that rule moved the log-likelihood, and the estimates in standard errors."""
+    """[problem, 2]: how far the last refinement moved the log-likelihood, and the estimates in standard errors."""
+    nodes: Tensor
     converged: Tensor
     accurate: Tensor
 
     @classmethod
     def at(cls, x: Tensor, marginal: Marginal, *, settled: bool) -> "Maximum":
-        zeros = (x.new_zeros(len(x), *shape) for shape in (x.shape[1:] * 2, marginal.units.shape[1:], (2,)))
-        return cls(x.clone(), *zeros, *x.new_full((2, len(x)), settled, dtype=torch.bool))
+        n, size = x.shape
+        return cls(
+            x=x.clone(),
+            information=x.new_zeros(n, size, size),
+            correction=x.new_zeros(n, marginal.units.shape[1]),
+            error=x.new_zeros(n, 2),
+            nodes=x.new_ones(n),
+            converged=x.new_full((n,), settled, dtype=torch.bool),
+            accurate=x.new_full((n,), settled, dtype=torch.bool),
+        )
 
 
 def search(marginal: Marginal, x: Tensor) -> Maximum:
@@ -140,59 +135,54 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
 
 def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> Tensor:
     """Whether each problem is done. Those that are not get finer rules, or a push off their saddle."""
-    x = best.x[problems]
-    gradient, settled = _refine(marginal, problems, best, inverse[problems])
-    done = torch.zeros_like(settled)
-    if not settled.any():
+    comparison, working = _refine(marginal, problems, best, inverse[problems])
+    done = ~working.climb.any(1)
+    if not len(some := done.nonzero()[:, 0]):
         return done
-    problems, x, gradient = problems[settled], x[settled], gradient[settled]
+    problems = problems[some]
+    x = best.x[problems]
 
     widest = 1e-4 if marginal.integration == "laplace" else HESSIAN_STEP  # Laplace's surface has narrow spikes
     steps = (HESSIAN_STEP * safe_inverse(inverse[problems], 1e-12).diagonal(0, 1, 2).rsqrt()).clamp(1e-6, widest)
     curvature = information(marginal, problems, x, steps).nan_to_num(0, 0, 0)
     curvature.diagonal(0, 1, 2)[:, marginal.chart.angles] += ANGLE_RIDGE
-    inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
-    step = inverse[problems].bmm(gradient[:, :, None])[:, :, 0]
+    best.information[problems], inverse[problems] = curvature, safe_inverse(curvature, MIN_CURVATURE)
     sizes, directions = eigen(curvature)
     # Among the fixed terms, a curvature just below zero is a flat ridge, which no push would mend.
     among_fixed = directions[:, : marginal.chart.sizes[0], 0].norm(dim=1) > 0.5
     saddle = sizes[:, 0] < torch.where(among_fixed, -10 * MIN_CURVATURE, 0)
-    moves = step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()
-    close = moves.amax(1) < CONVERGED_SHIFT + 2 * best.error[problems, 1]
 
-    step = torch.where(saddle[:, None], 0.2 * directions[:, :, 0], step * best.accurate[problems, None])
-    best.x[problems] = x + step / (5 * step.abs().amax(1, keepdim=True)).clamp(min=1)
-    best.information[problems], best.converged[problems] = curvature, close & ~saddle
-    done[settled] = close & ~saddle
+    comparison = comparison.among(some, inverse[problems])
+    step = comparison.step()
+    moves = step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()
+    close = (moves.amax(1) < CONVERGED_SHIFT + 2 * working.error[some, 1]) & ~saddle
+    step = torch.where(saddle[:, None], MAX_LAST_STEP * directions[:, :, 0], step * working.accurate[some, None])
+    best.x[problems], best.converged[problems], done[some] = x + _shortened(step), close, close
+    if close.any():
+        _correct(best, comparison.among(close, inverse[problems[close]]))
     return done
 
 
-def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> tuple[Tensor, Tensor]:
-    """Try each subject's next finer rule, and move up those who need it.
+def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> tuple[Comparison, Verdict]:
+    """Try each subject's next finer rule, and make it the working rule of those who need it."""
+    comparison = Comparison.of(marginal, problems, best.x[problems], inverse)
+    verdict = comparison.judge(WORKING)
+    marginal.rungs[problems] += verdict.climb
+    best.correction[problems] = (comparison.fine - comparison.coarse)[:, :, 0]
+    best.error[problems], best.nodes[problems] = verdict.error, comparison.nodes
+    return comparison, verdict
 
-    Returns the finer gradient, and whether each problem keeps the rules that it has.
-    """
-    x, rungs, top = best.x[problems], marginal.rungs[problems], len(marginal.node_counts) - 1
-    if top == 0:
-        best.accurate[problems] = True
-        return marginal(problems, x)[1], best.accurate[problems]
-    values, gradients = marginal.by_subject(problems.repeat(2), x.repeat(2, 1), torch.cat([rungs, rungs + 1]))
-    (value, finer_value), (gradient, finer_gradient) = values.chunk(2), gradients.chunk(2)
-    weights = marginal.weights[problems, :, None]
-    value_error, gradient_error = finer_value - value, (finer_gradient - gradient) * weights
 
-    moves = gradient_error.bmm(inverse) * inverse.diagonal(0, 1, 2)[:, None].rsqrt()
-    target = TARGETS[marginal.integration]
-    # Past 100 subjects, hold each one's accuracy, so that time grows no faster than the data.
-    growth = max(1, rungs.shape[1] / 100) ** x.new_tensor([1] + [0.25] * x.shape[1])
-    tolerance = x.new_tensor([target.errors[0]] + [target.errors[1]] * x.shape[1]) * growth
-    parts = torch.cat([value_error[:, :, None], moves], 2)
-    error = torch.maximum(parts.sum(1).abs(), parts.norm(dim=1))  # errors that happen to cancel show no accuracy
-    blame, excess = (parts.abs() / tolerance).amax(2), (error / tolerance).amax(1)
-    slack = (x.new_tensor(marginal.node_counts)[rungs].mean(1) / target.cheap_nodes).sqrt().clamp(1, target.slack)
-    share = torch.minimum(slack / rungs.shape[1] ** target.adding, blame.mean(1)) * 0.8
-    climb = (excess > slack)[:, None] & (blame > share[:, None]) & (rungs + 1 < top)
-    marginal.rungs[problems] = rungs + climb
-    best.correction[problems], best.error[problems] = value_error, torch.stack([error[:, 0], error[:, 1:].amax(1)], 1)
-    best.accurate[problems] = excess <= target.slack
-    return (finer_gradient * weights).sum(1) + marginal.extra(problems, x)[2], ~climb.any(1)
+def _correct(best: Maximum, comparison: Comparison) -> None:
+    """Take the last step, to the maximum under the final rules."""
+    problems, working = comparison.problems, comparison.coarse.clone()
+    verdict = comparison.sharpen()
+    step, change = _shortened(comparison.step() * verdict.accurate[:, None]), comparison.fine - working
+    best.x[problems] = comparison.x + step
+    best.correction[problems] = change[:, :, 0] + change[:, :, 1:].bmm(step[:, :, None])[:, :, 0]
+    best.error[problems], best.nodes[problems] = verdict.error, comparison.nodes
+    best.accurate[problems] = verdict.accurate
+
+
+def _shortened(step: Tensor) -> Tensor:
+    return step / (step.abs().amax(1, keepdim=True) / MAX_LAST_STEP).clamp(min=1)
