@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlpipe.estimators import ESTIMATORS
+from rlpipe.formula import INTERCEPT
 from rlpipe.reporting import simulation_based
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
-from rlpipe.reporting.view import MAX_PARTS, View
+from rlpipe.reporting.view import MAX_PARTS, View, within
 from rlpipe.reporting.wording import count, interval, listing, number, quantity
-from rlpipe.results import part_name
 
 FLAGS = {"at_bound": "an estimate on a bound", "flat": "an estimate that the data leave undetermined"}
 
@@ -65,17 +65,25 @@ def _estimates(view: View) -> Iterator[Block]:
     rows = [_row(own, by, len(fits) == 1) for own in sorted(groups, key=lambda own: order.index(own["parameter"][0]))]
     middle = ("Estimate", "95% interval") if len(fits) == 1 else ("Median", "Quartiles")
     yield Grid(("Parameter", *middle, "On a bound"), rows)
-    yield Note("On the natural scale." + (" Each part's medians are in estimates.parquet." * (not few_parts)), "aside")
+    elsewhere = "" if few_parts else " Each part's medians are in estimates.parquet."
+    yield Note(f"On the natural scale.{elsewhere}", "aside")
+    if few_parts and len(fits) > 1:
+        yield from _effects(view)
 
-    effects = view["estimates"].filter(pl.col("term") != "Intercept", kind="fixed")
-    if len(effects) and few_parts and len(fits) > 1:
-        lines = [
-            (_within(quantity(row), by, row), number(row["estimate"]), interval(row["lower"], row["upper"]))
-            for row in effects.iter_rows(named=True)
-        ]
-        yield Grid(("Term", "Median", "95% interval"), lines)
-        ends = "with the sign test's interval" if view.method == "mle" else "which the prior's pull leaves no interval"
-        yield Note(f"The median of the subjects' terms, on the link scale, {ends}.", "aside")
+
+def _effects(view: View) -> Iterator[Block]:
+    rows = [
+        (
+            within(quantity(row), {name: row[name] for name in view.by}),
+            number(row["estimate"]),
+            interval(row["lower"], row["upper"]),
+        )
+        for row in view["estimates"].filter(pl.col("term") != INTERCEPT, kind="fixed").iter_rows(named=True)
+    ]
+    if rows:
+        yield Grid(("Term", "Median", "95% interval"), rows)
+        ends = "The interval is the sign test's." if view.method == "mle" else "A prior's pull leaves it no interval."
+        yield Note(f"The median of the subjects' terms, on the link scale. {ends}", "aside")
 
 
 def _row(values: pl.DataFrame, by: list[str], single: bool) -> tuple[str, ...]:
@@ -85,8 +93,5 @@ def _row(values: pl.DataFrame, by: list[str], single: bool) -> tuple[str, ...]:
     # A rate of 1e-12 is zero to any reader.
     low, median, high = (None if value is None else round(value, 6) for value in (low, median, high))
     ends = interval(first["lower"], first["upper"]) if single else interval(low, high)
-    return _within(name, by, first), number(median), ends, f"{values['at_bound'].sum():,} of {len(values):,}"
-
-
-def _within(name: str, by: list[str], row: dict[str, object]) -> str:
-    return f"{name} ({part_name({column: row[column] for column in by})})" if by else name
+    name = within(name, {column: first[column] for column in by})
+    return name, number(median), ends, f"{values['at_bound'].sum():,} of {len(values):,}"

@@ -40,6 +40,11 @@ class Grid:
     folded: str = ""
     """If given, the report hides the table behind this title."""
 
+    @classmethod
+    def of(cls, rows: Sequence[Mapping[str, str]]) -> "Grid":
+        """From rows whose keys are the headings."""
+        return cls(list(rows[0]), [list(row.values()) for row in rows])
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -54,6 +59,9 @@ class Verdict:
     answer: str
     reason: str
     tone: Tone
+
+    def to(self, question: str) -> Note:
+        return Note(f"{question} {self.answer}. {self.reason}", self.tone)
 
 
 Block = Heading | Note | Verbatim | Facts | Grid | Figure

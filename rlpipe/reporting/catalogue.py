@@ -1,13 +1,14 @@
 """The built-in families, for the terminal and for the docs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from rlpipe.data import Layout
 from rlpipe.families import FAMILIES, Family, Parameter, find_family
 from rlpipe.reporting.blocks import Block, Facts, Grid, Heading, Note, Verbatim
 from rlpipe.reporting.console import show
-from rlpipe.reporting.wording import listing, settings
+from rlpipe.reporting.markdown import markdown
+from rlpipe.reporting.wording import column_roles, listing
 
 SCALING = {1: " S", -1: " / S"}
 LEGEND = (
@@ -37,7 +38,7 @@ def show_catalogue(name: str | None) -> None:
 def catalogue_markdown() -> str:
     """The same facts as a docs page."""
     blocks = [_overview(), *(block for family in _in_order() for block in _entry(family))]
-    return "\n\n".join([OPENING, *map(_markdown, blocks)]) + "\n"
+    return markdown([Note(OPENING), *blocks], trusted=True)
 
 
 def _in_order() -> list[Family]:
@@ -85,31 +86,12 @@ def _default(parameter: Parameter) -> str:
 
 
 def _layout(layout: Layout) -> str:
-    columns = {role: names if isinstance(names, str) else " & ".join(names) for role, names in layout.columns.items()}
     labels = [f"{role} is coded {', '.join(map(str, codes))}" for role, codes in layout.labels.items()]
-    return "; ".join([settings(columns), *labels, *(f"`{name} = {text}`" for name, text in layout.derive.items())])
+    derived = [f"`{name} = {text}`" for name, text in layout.derive.items()]
+    return "; ".join([column_roles(layout.columns), *labels, *derived])
 
 
 def _values(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
         return ", ".join(map(_values, schema["anyOf"]))
     return ", ".join(map(str, schema.get("enum") or [schema.get("type", "any")]))
-
-
-def _markdown(block: Block) -> str:
-    match block:
-        case Heading(text):
-            return f"## {text}"
-        case Note(text):
-            return text
-        case Verbatim(text):
-            return f"```text\n{text}\n```"
-        case Facts(items):
-            return "\n".join(f"- **{name}:** {value}" for name, value in items.items())
-        case Grid(header, rows):
-            return "\n".join(map(_markdown_row, [header, ["---"] * len(header), *rows]))
-    raise TypeError(f"Markdown has no form for {block!r}")
-
-
-def _markdown_row(cells: Sequence[str]) -> str:
-    return "| " + " | ".join(cell.replace("|", r"\|").replace("\n", " ") for cell in cells) + " |"

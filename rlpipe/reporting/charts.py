@@ -3,18 +3,17 @@
 Field names are always ours. Users' text enters only as data and titles, which Vega never evaluates.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
-import vl_convert
-
-from rlpipe.reporting.wording import printable
 
 Spec = dict[str, Any]
 
 WIDTH = 780
+# More than these would only hide each other, and swell the file.
+MAX_PANELS = 12
+MAX_LINES = 8
 BLUE, ORANGE, INK, GREY = "#2166ac", "#d55e00", "#1f2933", "#8a94a0"
 THEME = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
@@ -37,12 +36,6 @@ THEME = {
     "range": {"category": [BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK, GREY]},
     "concat": {"spacing": 24},
 }
-
-
-def draw(spec: Spec) -> tuple[bytes, bytes]:
-    """As SVG and as PNG."""
-    svg = vl_convert.vegalite_to_svg(_clean({**spec, "config": THEME, "padding": 8}), allowed_base_urls=[])
-    return svg.encode(), vl_convert.svg_to_png(svg, scale=2)
 
 
 def axis(field: str, title: str | None = None, **scale: Any) -> Spec:
@@ -97,17 +90,3 @@ def heat_map(title: str, cells: pl.DataFrame, signed: bool = False, across: str 
 
 def arrange(panels: Sequence[Spec], columns: int) -> Spec:
     return {"concat": list(panels), "columns": columns, "resolve": {"scale": {"color": "independent"}}}
-
-
-def _clean(value: Any) -> Any:
-    """JSON has no infinities, and XML no control codes."""
-    match value:
-        case dict():
-            return {key: _clean(item) for key, item in value.items()}
-        case list():
-            return [_clean(item) for item in value]
-        case str():
-            return printable(value)
-        case float() if not math.isfinite(value):
-            return None
-    return value

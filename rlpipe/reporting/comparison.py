@@ -6,15 +6,24 @@ import polars as pl
 
 from rlpipe.reporting.blocks import Block, Figure, Grid, Note, Verdict
 from rlpipe.reporting.charts import WIDTH, arrange, axis, dots, guide, mark, names, panel
-from rlpipe.reporting.view import MAX_PARTS, views
-from rlpipe.reporting.wording import MISSING, Row, count, listing, sentence
-from rlpipe.results import Results, part_name
+from rlpipe.reporting.view import MAX_PARTS, View, within
+from rlpipe.reporting.wording import MISSING, Row, count, listing, p_value, sentence
+from rlpipe.results import Results
 
 QUESTION = "Which model do the data favour?"
 CRITERIA = {"aic": "AIC", "bic": "BIC", "held_out": "held-out deviance"}
+TOTALS = {
+    "loglik": "Log-lik.",
+    "aic": "AIC",
+    "bic": "BIC",
+    "held_out": "Held out",
+    "difference": "Difference",
+    "se": "SE",
+}
 REFERENCES = {"chi-square": "chi-square", "mixture": "50:50 mixture", "conservative": "chi-square, conservative"}
 CLEAR = 2  # standard errors
-SEARCH_SLIP = 0.01
+# How far a larger model may fall behind one within it: by a search's error, or by that of the integrals.
+SEARCH_SLIP, INTEGRAL_SLIP = 0.01, 0.5
 
 
 def verdict(results: Results) -> Verdict:
@@ -29,19 +38,17 @@ def verdict(results: Results) -> Verdict:
     lead = f"It has the lowest {criterion}"
     if best["se"] is None:
         return Verdict(best["model"], f"{lead}, by {others[0]['difference']:.1f}, for this one subject.", "plain")
-    if close := [row["model"] for row in others if row["difference"] <= CLEAR * row["se"] + 1e-6]:
-        verb = "is" if len(close) == 1 else "are"
-        answer, tone = "None clearly", "caution"
-        reason = f"{best['model']} has the lowest {criterion}, but {listing(close)} {verb} within {CLEAR} SEs of it."
-    else:
-        answer, tone = best["model"], "good"
-        reason = f"{lead}, {others[0]['difference']:.1f} (SE {others[0]['se']:.1f}) below that of {others[0]['model']}."
     common = ranked.sort("protected_exceedance").row(-1, named=True)
-    reason += (
-        f" If subjects differ in their models, {common['model']} is the most common with a probability of "
+    mixed = (
+        f"If subjects differ in their models, {common['model']} is the most common with a probability of "
         f"{common['protected_exceedance']:.2f}."
     )
-    return Verdict(answer, reason, "good" if tone == "good" and common["model"] == best["model"] else "caution")
+    if close := [row["model"] for row in others if row["difference"] <= CLEAR * row["se"] + 1e-6]:
+        verb = "is" if len(close) == 1 else "are"
+        reason = f"{best['model']} has the lowest {criterion}, but {listing(close)} {verb} within {CLEAR} SEs of it."
+        return Verdict("None clearly", f"{reason} {mixed}", "caution")
+    reason = f"{lead}, {others[0]['difference']:.1f} (SE {others[0]['se']:.1f}) below that of {others[0]['model']}."
+    return Verdict(best["model"], f"{reason} {mixed}", "good" if common["model"] == best["model"] else "caution")
 
 
 def summary(results: Results) -> Iterator[Block]:
@@ -49,9 +56,8 @@ def summary(results: Results) -> Iterator[Block]:
         return
     rows = _ranked(results).rows(named=True)
     criterion, n_subjects = rows[0]["criterion"], results.evidence["subject"].n_unique()
-    shown = ["aic", "bic", *["held_out"] * (criterion == "held_out")]
-    header = ("Model", "Estimates", "Log-lik.", *(("AIC", "BIC", "Held out")[: len(shown)]), "Difference", "SE")
-    yield Grid(header, [_totals(row, shown) for row in rows])
+    shown = [name for name in TOTALS if name in rows[0]]
+    yield Grid(("Model", "Estimates", *(TOTALS[name] for name in shown)), [_totals(row, shown) for row in rows])
     yield Note(f"Differences are in {CRITERIA[criterion]}, from the lowest, with SEs over subjects.", "aside")
     if n_subjects > 1:
         shares = [
@@ -69,6 +75,8 @@ def summary(results: Results) -> Iterator[Block]:
 
 
 def figure(results: Results) -> Iterator[Figure]:
+    if "comparison" not in results:
+        return
     ranked = _ranked(results)
     name, y = CRITERIA[ranked["criterion"][0]], names("model")
     reach = CLEAR * pl.col("se").fill_null(0)
@@ -96,20 +104,21 @@ def figure(results: Results) -> Iterator[Figure]:
 def paragraph(results: Results) -> str:
     table = results.comparison
     criterion = CRITERIA[table["criterion"][0]]
-    first = next(view for view in views(results) if view.name == table["model"][0])
+    first = View(results, table["model"][0])
     if table["criterion"][0] == "held_out":
         folds = results.run["config"]["compare"]["folds"]
         basis = f"minus twice each subject's marginal log-likelihood in a fit without their fold, one of {folds}"
     elif first.alone:
-        basis = f"summed over the subjects' own fits{', at their posterior modes' * (first.method == 'map')}"
+        basis = "summed over the subjects' own fits" + (", at their posterior modes" if first.method == "map" else "")
     else:
         basis = "from the marginal likelihood, with the penalty for the population's estimates shared among subjects"
+    if criterion == "BIC":
+        basis += "; BIC counted scored trials"
     text = (
-        f"The models {listing(table['model'].to_list())} were compared on the same trials by {criterion}, {basis}"
-        f"{'; BIC counted scored trials' * (criterion == 'BIC')}. Standard errors of the differences are over "
-        "subjects. Minus half of each subject's value served as log evidence in random-effects model selection with "
-        "a uniform Dirichlet prior (Stephan et al., 2009), from which come protected exceedance probabilities "
-        "(Rigoux et al., 2014)."
+        f"The models {listing(table['model'].to_list())} were compared on the same trials by {criterion}, {basis}. "
+        "Standard errors of the differences are over subjects. Minus half of each subject's value served as log "
+        "evidence in random-effects model selection with a uniform Dirichlet prior (Stephan et al., 2009), from which "
+        "come protected exceedance probabilities (Rigoux et al., 2014)."
     )
     if "ratio_tests" in results:
         used = set(results.ratio_tests["reference"])
@@ -125,10 +134,8 @@ def _ranked(results: Results) -> pl.DataFrame:
     return results.comparison.sort("difference", maintain_order=True)
 
 
-def _totals(row: Row, criteria: list[str]) -> tuple[str, ...]:
-    numbers = (
-        MISSING if row[name] is None else f"{row[name]:.1f}" for name in ("loglik", *criteria, "difference", "se")
-    )
+def _totals(row: Row, names: list[str]) -> tuple[str, ...]:
+    numbers = (MISSING if row[name] is None else f"{row[name]:.1f}" for name in names)
     return row["model"], f"{row['n_par']:,}", *numbers
 
 
@@ -143,13 +150,12 @@ def _tests(results: Results) -> Iterator[Block]:
     else:
         lines = []
         for row in (row for own in pairs for row in own.head(MAX_PARTS).rows(named=True)):
-            part = part_name({name: row[name] for name in results.run["models"][row["smaller"]]["fit"]["by"]})
-            p = MISSING if row["p"] is None else f"{row['p']:.2g}"
-            name = row["pair"] + (f" ({part})" if part else "")
-            lines.append((name, REFERENCES[row["reference"]], f"{row['statistic']:z.2f}", str(row["df"]), p))
+            name = within(row["pair"], {name: row[name] for name in View(results, row["smaller"]).by})
+            statistic = f"{row['statistic']:z.2f}"
+            lines.append((name, REFERENCES[row["reference"]], statistic, str(row["df"]), p_value(row["p"])))
         yield Grid(("Likelihood-ratio test", "Reference", "Statistic", "df", "p"), lines, n_labels=2)
     for own in pairs:
-        slack = SEARCH_SLIP if own["subject"].count() else 50 * SEARCH_SLIP  # integrals have an error of their own
+        slack = SEARCH_SLIP if own["subject"].count() else INTEGRAL_SLIP
         if n := int((own["statistic"] < -slack).sum()):
             yield Note(
                 f"{own['larger'][0]} is worse than {own['smaller'][0]} in {count(n, 'fit')}. Either it does not "

@@ -6,17 +6,28 @@ import polars as pl
 
 from rlpipe.config import Sweep
 from rlpipe.estimators import ESTIMATORS
+from rlpipe.reporting import study
 from rlpipe.reporting.blocks import Block, Figure, Grid, Note, Verdict
-from rlpipe.reporting.recovery import MIN_REPLICATES, percent
-from rlpipe.reporting.wording import count, listing, sentence
-from rlpipe.results import Results, part_name
+from rlpipe.reporting.charts import arrange, heat_map
+from rlpipe.reporting.recovery import MIN_REPLICATES
+from rlpipe.reporting.view import within
+from rlpipe.reporting.wording import count, listing, percent, sentence, share_range
+from rlpipe.results import Results
 
 QUESTION = "Can the models be told apart?"
+NAME = "model recovery"
+"""Its key in the record of what was skipped."""
 MIN_SHARE = 0.7
 MAX_DRAWN = 8
 
 
+def was_tried(results: Results) -> bool:
+    return "confusion" in results or NAME in results.run["skipped"]
+
+
 def verdict(results: Results) -> Verdict:
+    if "confusion" not in results:
+        return study.why_absent(results.run, NAME)
     table = results.confusion
     own = table.filter(pl.col("generating") == pl.col("fitted"))
     if own.is_empty():
@@ -24,11 +35,7 @@ def verdict(results: Results) -> Verdict:
     if (fewest := min(own["n_judged"])) < MIN_REPLICATES:
         reason = f"That takes at least {MIN_REPLICATES} data sets from each model; one has {fewest}."
         return Verdict("Too few to tell", reason, "caution")
-    shares = own.group_by("generating", maintain_order=True).agg(least=pl.min("share"), most=pl.max("share"))
-    found = [
-        f"{name} won {least:.0%}{f' to {most:.0%}' * (round(most - least, 2) > 0)}"
-        for name, least, most in shares.rows()
-    ]
+    found = [f"{rows['fitted'][0]} won {share_range(rows['share'].to_list())}" for rows in own.partition_by("fitted")]
     reason = f"On its own simulated {_unit(results)}s, {listing(found)}."
     enough = own["share"] >= MIN_SHARE
     if enough.all():
@@ -37,11 +44,9 @@ def verdict(results: Results) -> Verdict:
     return Verdict("In part", reason, "caution") if enough.any() else Verdict("No", reason, "bad")
 
 
-def skipped(reason: str) -> Verdict:
-    return Verdict("Skipped", sentence(reason), "aside")
-
-
 def summary(results: Results) -> Iterator[Block]:
+    if "confusion" not in results:
+        return
     table, unit = results.confusion, _unit(results)
     keys, fitted = ["generating", *_swept(table)], table["fitted"].unique(maintain_order=True).to_list()
     cases = table.partition_by(keys, as_dict=True)
@@ -65,15 +70,15 @@ def summary(results: Results) -> Iterator[Block]:
 
 
 def figure(results: Results) -> Iterator[Figure]:
-    from rlpipe.reporting.charts import arrange, heat_map  # slow to import
-
+    if "confusion" not in results:
+        return
     table = results.confusion
     swept, columns = _swept(table), {"Confusion": "share"}
     columns |= {"Inversion": "inversion"} if table["generating"].n_unique() > 1 else {}
     designs = table.partition_by(swept) if swept else [table]
     panels = [
         heat_map(
-            title + f" ({part_name(own[swept].row(0, named=True))})" if swept else title,
+            within(title, {name: own[name][0] for name in swept}),
             own.select(row="generating", column="fitted", value=column),
             across="Model that won",
             down="Model that generated",
@@ -83,15 +88,15 @@ def figure(results: Results) -> Iterator[Figure]:
     ]
     caption = f"Which model wins on each model's simulated {_unit(results)}s. Confusion adds to 100% along each row"
     caption += ", and inversion down each column." if len(columns) > 1 else "."
-    caption += f" Shown are the last {MAX_DRAWN} of {len(designs)} designs." * (len(designs) > MAX_DRAWN)
+    if len(designs) > MAX_DRAWN:
+        caption += f" Shown are the last {MAX_DRAWN} of {len(designs)} designs."
     yield Figure("confusion", caption, arrange(panels, 2 if table["fitted"].n_unique() <= 4 else 1))
 
 
 def paragraph(results: Results) -> str:
     table, unit = results.confusion, _unit(results)
-    generating, fitted = (
-        listing(table[name].unique(maintain_order=True).to_list()) for name in ("generating", "fitted")
-    )
+    generating = listing(table["generating"].unique(maintain_order=True).to_list())
+    fitted = listing(table["fitted"].unique(maintain_order=True).to_list())
     cases = table.unique(["generating", *_swept(table)])
     n_judged, n_failed = (int(cases[name].sum()) for name in ("n_judged", "n_failed"))
     return (

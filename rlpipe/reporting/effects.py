@@ -1,17 +1,18 @@
 """A fit's parameters by factor level, its contrasts and curves, and what it says about single subjects."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 
 import polars as pl
 
 from rlpipe.reporting.blocks import Block, Figure, Grid, Note
-from rlpipe.reporting.charts import WIDTH, arrange, axis, dots, mark, names, panel
+from rlpipe.reporting.charts import MAX_PANELS, WIDTH, arrange, axis, dots, mark, names, panel
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import MISSING, count, interval, listing, number, with_interval
+from rlpipe.reporting.wording import count, cut_remark, interval, listing, number, p_value, with_interval
 
 MAX_ROWS = 30
-MAX_PANELS = 12
 HELD = "Other factors are averaged over with equal weights, and other covariates held at their means."
+TEST_P = "p tests the link-scale difference"
+POSTERIOR_P = "p is twice the posterior probability of the less likely sign"
 
 
 def summary(view: View) -> Iterator[Block]:
@@ -30,14 +31,16 @@ def summary(view: View) -> Iterator[Block]:
             row["contrast"] + (f" ({row['within']})" if row["within"] else ""),
             with_interval(row["natural"], row["natural_lower"], row["natural_upper"]),
             number(row["estimate"]),
-            MISSING if row["p"] is None else f"{row['p']:.3f}" if row["p"] >= 0.001 else "<0.001",
+            p_value(row["p"]),
         )
         for row in contrasts.head(MAX_ROWS).to_dicts()
     ]
     yield Grid(("Parameter", "Contrast", "Difference", "On the link", "p"), rows, 2)
-    cut = " levels.parquet and contrasts.parquet have the other rows." * (max(len(values), len(contrasts)) > MAX_ROWS)
-    tested = "p tests the link-scale difference, with no correction for the number of contrasts."
-    yield Note(f"Values and differences are on the natural scale. {HELD} {tested}{cut}", "aside")
+    key = f"Values and differences are on the natural scale. {HELD} {POSTERIOR_P if view.has_posterior else TEST_P}"
+    key += ", with no correction for the number of contrasts."
+    if max(len(values), len(contrasts)) > MAX_ROWS:
+        key += " levels.parquet and contrasts.parquet have the other rows."
+    yield Note(key, "aside")
 
 
 def levels(view: View) -> Iterator[Block]:
@@ -56,10 +59,6 @@ def subject_remarks(view: View) -> Iterator[Note]:
         )
 
 
-def _cut(panels: Sized) -> str:
-    return f" Shown are the first {MAX_PANELS} of {len(panels)} panels." * (len(panels) > MAX_PANELS)
-
-
 def _level_figure(view: View) -> Iterator[Figure]:
     panels = []
     for (parameter, factor), rows in view["levels"].group_by("parameter", "factor", maintain_order=True):
@@ -67,7 +66,8 @@ def _level_figure(view: View) -> Iterator[Figure]:
         layers = [mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y), dots(x=x | {"field": "estimate"}, y=y)]
         panels.append(panel(f"{parameter} by {factor}", rows.head(MAX_ROWS), layers, WIDTH - 200))
     if panels:
-        caption = "The median subject's value at each level, with its 95% interval." + _cut(panels)
+        caption = "The median subject's value at each level, with its 95% interval."
+        caption += cut_remark(MAX_PANELS, len(panels), "panels")
         yield Figure("levels", caption, arrange(panels[:MAX_PANELS], 1))
 
 
@@ -86,5 +86,5 @@ def curves(view: View) -> Iterator[Figure]:
         panels.append(panel(f"{parameter} against {variable}", rows, layers, width, 190))
     if panels:
         caption = f"The median subject's value, on the natural scale, with a pointwise 95% band. {HELD}"
-        caption += _cut(panels)
+        caption += cut_remark(MAX_PANELS, len(panels), "panels")
         yield Figure("curves", caption, arrange(panels[:MAX_PANELS], 2))

@@ -1,4 +1,4 @@
-"""The report's figures. Each function gives none where there is nothing to draw."""
+"""The figures of a fit. Each function gives none where there is nothing to draw."""
 
 import re
 from collections.abc import Iterator
@@ -7,15 +7,26 @@ import numpy as np
 import polars as pl
 
 from rlpipe.reporting.blocks import Figure
-from rlpipe.reporting.charts import GREY, WIDTH, Spec, arrange, axis, dots, guide, mark, names, panel
+from rlpipe.reporting.charts import (
+    GREY,
+    MAX_LINES,
+    MAX_PANELS,
+    WIDTH,
+    Spec,
+    arrange,
+    axis,
+    dots,
+    guide,
+    mark,
+    names,
+    panel,
+)
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import quantity
+from rlpipe.reporting.wording import cut_remark, quantity
 
 # More marks than these would only hide each other, and swell the file.
 MAX_SUBJECTS = 200
 MAX_TRIALS = 200
-MAX_PANELS = 12
-MAX_LINES = 8
 
 KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads, on the link scale", "cor": "Correlations"}
 DOTTED_IF_CUT = {"condition": {"test": "datum.cut", "value": [2, 3]}, "value": [1, 0]}
@@ -33,7 +44,7 @@ def forest(view: View) -> Iterator[Figure]:
         bars = mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y, strokeDash=DOTTED_IF_CUT)
         panels.append(panel(title, rows, [guide(x=0), bars, dots(x=x | {"field": "estimate"}, y=y)], WIDTH - 200))
     if panels:
-        caption = "Population estimates with their 95% intervals." + _cut_remark(panels)
+        caption = "Population estimates with their 95% intervals." + _dotted_remark(panels)
         yield Figure("estimates", caption, arrange(panels, 1))
 
 
@@ -50,10 +61,11 @@ def subjects(view: View) -> Iterator[Figure]:
             mark("rule", {"opacity": 0.4}, x=x, y=axis("lower"), y2="upper", strokeDash=DOTTED_IF_CUT),
             dots(22 if len(rows) <= 80 else 8, x=x, y=axis("estimate")),
         ]
+        title = f"{name}: {view.about['parameters'][name]['meaning']}"
         shown = _with_edges(_thinned(ranked, MAX_SUBJECTS))
-        panels.append(panel(_parameter_title(view, name), shown, layers, WIDTH // 2 - 50, 190))
+        panels.append(panel(title, shown, layers, WIDTH // 2 - 50, 190))
     if panels:
-        caption = "Each subject's estimate and 95% interval, on the natural scale." + _cut_remark(panels)
+        caption = "Each subject's estimate and 95% interval, on the natural scale." + _dotted_remark(panels)
         if (n := table.select("subject", *view.by).n_unique()) > MAX_SUBJECTS:
             caption += f" Shown are {MAX_SUBJECTS} of the {n:,}, evenly spaced in rank."
         yield Figure("subjects", caption, arrange(panels, 2))
@@ -94,9 +106,11 @@ def _trace(view: View, subject: str, name: str, who: str) -> Figure:
             mark("line", {"strokeWidth": 1.5}, x=x, y=y, detail={"field": "session", "type": "nominal"}, **colour),
         ]
         title = "p: probability of the choice made" if stem == "p" else stem
+        if len(groups[stem]) > MAX_LINES:
+            title += f" (first {MAX_LINES} of {len(groups[stem]):,})"
         panels.append(panel(title, rows, layers, WIDTH - 110, 130 if len(columns) > 1 else 80))
-    caption = f"{who}, at their own estimates."
-    caption += f" Shown are the first {MAX_TRIALS} of {len(own):,} trials." if len(own) > MAX_TRIALS else ""
+    caption = f"{who}, at their own estimates." + cut_remark(MAX_TRIALS, len(own), "trials")
+    caption += f" Shown are {MAX_PANELS} of the trace's {len(groups)} values." if len(groups) > MAX_PANELS else ""
     caption += " Vertical lines mark new sessions." if len(starts) else ""
     return Figure(name, caption, arrange(panels, 1))
 
@@ -105,15 +119,11 @@ def named(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(name=pl.Series([quantity(row) for row in rows.iter_rows(named=True)], dtype=pl.String))
 
 
-def _parameter_title(view: View, name: str) -> str:
-    return f"{name}: {view.about['parameters'][name]['meaning']}"
-
-
 def _thinned(rows: pl.DataFrame, most: int) -> pl.DataFrame:
     return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
 
 
-def _cut_remark(panels: list[Spec]) -> str:
+def _dotted_remark(panels: list[Spec]) -> str:
     cut = any(row["cut"] for drawn in panels for row in drawn["data"]["values"])
     return " A dotted interval runs on beyond the plot." if cut else ""
 

@@ -1,15 +1,16 @@
 """The recovery study's checks: for people, and as JUnit XML and Markdown for a CI service."""
 
-import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import polars as pl
 
 from rlpipe.config import Sweep
-from rlpipe.reporting.blocks import Block, Grid, Note, Verdict
-from rlpipe.reporting.wording import MISSING, Row, count, number, printable, quantity
-from rlpipe.results import Results, part_name
+from rlpipe.reporting.blocks import Block, Grid, Heading, Note, Verdict
+from rlpipe.reporting.markdown import markdown
+from rlpipe.reporting.view import pair_name, within
+from rlpipe.reporting.wording import MISSING, Row, count, number, p_value, printable, quantity
+from rlpipe.results import Results
 
 QUESTION = "Does the study pass its checks?"
 HEADER = ("Model", "Quantity", "Check", "Wanted", "Found", "Adjusted p")
@@ -29,7 +30,8 @@ def misses(results: Results) -> Iterator[Grid]:
         yield Grid(HEADER, rows, 3)
 
 
-def everything(results: Results) -> Iterator[Block]:
+def details(results: Results) -> Iterator[Block]:
+    yield from misses(results)
     rows = [(*_cells(row), "passed" if row["passed"] else "MISSED") for row in results.gate.iter_rows(named=True)]
     yield Grid((*HEADER, "Result"), rows, 3, folded=f"All {count(len(rows), 'check')}")
     yield Note(
@@ -58,47 +60,25 @@ def _junit(results: Results) -> bytes:
 
 
 def _markdown(results: Results) -> str:
-    found = verdict(results)
-    lines = [
-        f"## {_plain(results.run['name'])}: {'passed' if found.tone == 'good' else 'FAILED'}",
-        "",
-        found.reason,
-        "",
-    ]
-    for block in (*misses(results), *everything(results)):
-        if isinstance(block, Grid):
-            rows = [block.header, ["---"] * len(block.header), *([*map(_plain, row)] for row in block.rows)]
-            table = [*(f"| {' | '.join(row)} |" for row in rows), ""]
-            lines += (
-                [f"<details><summary>{block.folded}</summary>", "", *table, "</details>", ""] if block.folded else table
-            )
-        elif isinstance(block, Note):
-            lines += [block.text, ""]
-    return "\n".join(lines)
-
-
-def _plain(text: str) -> str:
-    """Names are the user's, and must not be read as Markdown."""
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(text).replace("\n", " "))
+    title = f"{results.run['name']}: {'passed' if results.gate['passed'].all() else 'FAILED'}"
+    return markdown([Heading(title), Note(verdict(results).reason), *details(results)])
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    model = row["model"] or "any"
-    model += f" on data from {row['generating']}" * (row["generating"] != row["model"])
-    if design := {name: row[name] for name in Sweep.model_fields if row.get(name) is not None}:
-        model += f" ({part_name(design)})"
-    what = {None: "none", "fit": "all fits", "subject": f"subjects' {row['parameter']}"}.get(row["kind"]) or quantity(
-        row
-    )
+    """Under `HEADER`."""
+    statistic = row["statistic"]
+    if row["against"] == "measured":
+        return "any", "none", statistic, "something to measure", MISSING, p_value(row["p_adjusted"])
+    design = {name: row[name] for name in Sweep.model_fields if name in row}
+    model = within(pair_name(row["model"], row["generating"]), design)
+    what = {"fit": "all fits", "subject": f"subjects' {row['parameter']}"}.get(row["kind"]) or quantity(row)
+    wanted = f"{row['against'].replace('baseline', 'as before,')} {_written(row['limit'], statistic)}"
+    return model, what, statistic, wanted, _written(row["observed"], statistic), p_value(row["p_adjusted"])
 
-    def written(value: float | None) -> str:
-        if value is None:
-            return MISSING
-        if row["statistic"] in ("coverage", "failures"):
-            return f"{value:.1%}"
-        return number(value) if row["statistic"] in ("bias", "rmse", "correlation") else f"{value:g}"
 
-    wanted = f"{row['against'].replace('baseline', 'as before,')} {written(row['limit'])}"
-    wanted = "something to measure" if row["against"] == "measured" else wanted
-    p = "< 0.001" if row["p_adjusted"] < 0.001 else f"{row['p_adjusted']:.3f}"
-    return model, what, row["statistic"], wanted, written(row["observed"]), p
+def _written(value: float | None, statistic: str) -> str:
+    if value is None:
+        return MISSING
+    if statistic in ("coverage", "failures"):
+        return f"{value:.1%}"
+    return number(value) if statistic in ("bias", "rmse", "correlation") else f"{value:g}"

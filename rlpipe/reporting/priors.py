@@ -40,7 +40,7 @@ def name_of(row: Row) -> str:
 def density(row: Row) -> str:
     if row.get("kind") == "cor":
         return row["prior"]
-    return f"{row['prior']} on the {row['scale']} scale" + " at mean covariates" * row.get("centred", False)
+    return f"{row['prior']} on the {row['scale']} scale" + (" at mean covariates" if row.get("centred") else "")
 
 
 def _flat(about: Row) -> list[str]:

@@ -1,4 +1,4 @@
-"""The questions that a run answers, in the order in which a reader should ask them."""
+"""The questions that a run answers for each model."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,19 +16,14 @@ class Question(NamedTuple):
     verdict: Callable[[View], Verdict]
 
 
-QUESTIONS = (
-    Question("Did the fit converge?", "fit", "fits", fit.verdict),
-    Question("Does it reproduce the behaviour?", "simulate", "replay", replay.verdict),
-    Question("Do the parameters recover?", "recovery", "statuses", sweep.verdict),
-)
+CONVERGED = Question("Did the fit converge?", "fit", "fits", fit.verdict)
+REPRODUCES = Question("Does it reproduce the behaviour?", "simulate", "replay", replay.verdict)
+RECOVERS = Question("Do the parameters recover?", "recovery", "statuses", sweep.verdict)
 ONE_STEP = Question("Does it predict the next choice?", "fit", "one_step", partial(replay.verdict, table="one_step"))
 """Asked only of data that cannot be replayed."""
+QUESTIONS = (CONVERGED, ONE_STEP, REPRODUCES, RECOVERS)
 
 
 def answers(stage: str, view: View) -> list[Note]:
-    asked = (question for question in (*QUESTIONS, ONE_STEP) if question.stage == stage and question.table in view)
-    return [answer(question.text, question.verdict(view)) for question in asked]
-
-
-def answer(question: str, verdict: Verdict) -> Note:
-    return Note(f"{question} {verdict.answer}. {verdict.reason}", verdict.tone)
+    asked = (question for question in QUESTIONS if question.stage == stage and question.table in view)
+    return [question.verdict(view).to(question.text) for question in asked]

@@ -8,8 +8,9 @@ from rlpipe.formula import INTERCEPT
 from rlpipe.reporting import replay
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import MISSING, Row, count, listing, number, quantity
+from rlpipe.reporting.wording import MISSING, Row, count, listing, number, percent, quantity, sentences, share_range
 from rlpipe.studies.coverage import wilson
+from rlpipe.studies.recovery import RAN_OFF
 
 MIN_REPLICATES = 20
 MIN_COVERAGE = 0.92
@@ -19,10 +20,8 @@ MAX_FAILED = 0.05
 MIN_CORRELATION = 0.7
 STRONG_TRADEOFF = 0.5
 REPLAY = "recovery_replay"
-POPULATION = ("Bias", "MCSE", "RMSE", "Coverage, %", "Power, %")
 POPULATION_KEY = "On the link scale. MCSE is the Monte Carlo error of the bias; brackets hold a 95% Wilson interval."
 POWER_KEY = "Power is how often an effect's interval left out zero."
-SUBJECTS = ("Correlation", "Bias", "RMSE", "Coverage, %")
 SUBJECTS_KEY = "Each simulated subject's estimate against its truth, on the natural scale."
 RULE = (
     f"A quantity counts as recovered unless the whole Wilson interval of its coverage lies below {MIN_COVERAGE:.0%}, "
@@ -42,67 +41,80 @@ def verdict(view: View) -> Verdict:
         reason = f"That takes at least {MIN_REPLICATES} converged {unit}s; this study has {n_fits - n_failed}."
         return Verdict("Too few to tell", reason, "caution")
 
-    rows = [row for row in view["coverage"].rows(named=True) if row["n_intervals"] >= MIN_REPLICATES]
-    judged = [row for row in rows if row["coverage"] is not None]
-    sound = [row for row in judged if not (undercovers(row) or _is_biased(row))]
-    correlations = subject_correlations(view)
-    good, weak = (
-        listing([f"{name} (r = {r:.2f})" for name, r in correlations.items() if (r >= MIN_CORRELATION) == wanted])
-        for wanted in (True, False)
-    )
+    judged = [
+        row
+        for row in view["coverage"].drop_nulls("coverage").iter_rows(named=True)
+        if row["n_intervals"] >= MIN_REPLICATES
+    ]
+    correlations = varying_subjects(view).select("parameter", "correlation").rows()
+    good = listing([f"{name} (r = {r:.2f})" for name, r in correlations if r >= MIN_CORRELATION])
+    weak = listing([f"{name} (r = {r:.2f})" for name, r in correlations if r < MIN_CORRELATION])
     narrow = listing(
         [f"{quantity(row)} ({row['coverage']:.0%})" for row in judged if undercovers(row)]
         + [f"subjects' {name} ({share:.0%})" for name, share in _narrow_subjects(view)]
     )
     biased = listing([quantity(row) for row in judged if _is_biased(row)])
-    doubts = [
+    successes = sentences(_recovered(judged, len(view["coverage"])), good and f"Subjects' values recover for {good}.")
+    doubts = sentences(
         narrow and f"Intervals hold the truth too seldom for {narrow}.",
         biased and f"Estimates are biased for {biased}.",
         weak and f"Subjects' values recover only weakly for {weak}.",
         f"{n_failed:,} of {n_fits:,} fits failed, and are left out." if n_failed > MAX_FAILED * n_fits else "",
-    ]
-    successes = [
-        _recovered(sound, len(judged), sound[0]["n_intervals"]) if sound else "",
-        good and f"Subjects' values recover for {good}.",
-    ]
-    reason = " ".join(filter(None, successes + doubts))
-    if not reason:
-        return Verdict("Does not apply", "None of this model's quantities has a truth to compare with.", "aside")
-    if not any(doubts):
-        return Verdict("Yes", reason, "good")
-    return Verdict("In part", reason, "caution") if any(successes) else Verdict("No", reason, "bad")
+    )
+    if successes and doubts:
+        return Verdict("In part", f"{successes} {doubts}", "caution")
+    if successes:
+        return Verdict("Yes", successes, "good")
+    if doubts:
+        return Verdict("No", doubts, "bad")
+    return Verdict("Does not apply", "None of this model's quantities has a truth to compare with.", "aside")
 
 
 def summary(view: View) -> Iterator[Block]:
-    n_rep = view.config["recovery"]["n_rep"]
+    n_rep, size = view.config["recovery"]["n_rep"], count(n_subjects(view), "simulated subject")
     facts = {
-        "Replicates": f"{n_rep:,}, {'each ' * (n_rep > 1)}of {count(n_subjects(view), 'simulated subject')}",
+        "Replicates": f"{n_rep:,}, each of {size}" if n_rep > 1 else f"1, of {size}",
         "Failed fits": failed_fits(view),
     }
     if len(strong := tradeoffs(view).filter(pl.col("correlation").abs() >= STRONG_TRADEOFF)):
         pairs = strong.sort(pl.col("correlation").abs(), descending=True).select("first", "second", "correlation")
         facts["Trade-offs"] = "errors correlate for " + listing([f"{a} with {b} ({r:.2f})" for a, b, r in pairs.rows()])
     yield Facts(facts)
-    rows = view["coverage"].rows(named=True)
     # One data set says little about the population, unless it is all that there is to show.
-    if rows and (n_rep > 1 or not view.alone):
-        header = ("Quantity", "Truth", *POPULATION)[: None if any(map(is_effect, rows)) else -1]
-        yield Grid(header, [population_row(row)[: len(header)] for row in rows])
-        keys = [] if view.is_crossed else [POPULATION_KEY, *[POWER_KEY] * (header[-1] == POPULATION[-1])]
-        if key := " ".join([*keys, *_remarks(view)]):
-            yield Note(key, "aside")
+    if "coverage" in view and (n_rep > 1 or not view.alone):
+        yield from _population(view)
     if len(subjects := varying_subjects(view)):
-        yield Grid(("Subjects' values", *SUBJECTS), [subject_row(row) for row in subjects.iter_rows(named=True)])
+        yield Grid.of([{"Subjects' values": row["parameter"]} | subject_cells(row) for row in subjects.to_dicts()])
         if not view.is_crossed:
             yield Note(SUBJECTS_KEY, "aside")
-        left_out = (subjects["n_failed"] - subjects["n_simulated"] * count_fits(view)[1] / count_fits(view)[0]).round()
-        if far := [f"{n:,.0f} of {name}" for name, n in zip(subjects["parameter"], left_out, strict=True) if n > 0]:
-            yield Note(
-                f"Left out as they ran off towards infinity: {listing(far)}. Add `bounds`, or use map.", "caution"
-            )
+    yield from ran_off(view)
     if REPLAY in view:
-        found = replay.verdict(view, REPLAY)
-        yield Note(f"Does the fit to replicate 1 reproduce its behaviour? {found.answer}. {found.reason}", found.tone)
+        yield replay.verdict(view, REPLAY).to("Does the fit to replicate 1 reproduce its behaviour?")
+
+
+def _population(view: View) -> Iterator[Block]:
+    rows, lines = view["coverage"].rows(named=True), []
+    has_effects = any(map(is_effect, rows))
+    for row in rows:
+        coverage = percent(row["coverage"])
+        if row["coverage"] is not None:
+            coverage += f" [{percent(row['wilson_lower'])}, {percent(row['wilson_upper'])}]"
+        cells = {"Quantity": quantity(row), **in_units(row, "Truth", "Bias", "MCSE", "RMSE"), "Coverage, %": coverage}
+        if row["bias"] is None:
+            cells["MCSE"] = MISSING
+        lines.append(cells | {"Power": power(row)} if has_effects else cells)
+    yield Grid.of(lines)
+    keys = "" if view.is_crossed else sentences(POPULATION_KEY, POWER_KEY if has_effects else "")
+    if text := sentences(keys, *_remarks(view)):
+        yield Note(text, "aside")
+
+
+def ran_off(view: View) -> Iterator[Note]:
+    if not view.alone:
+        return
+    counts = view.scan("recovery").filter(status=RAN_OFF).group_by("parameter").len().sort("parameter")
+    if far := listing([f"{n:,} of {name}" for name, n in counts.collect(engine="streaming").iter_rows()]):
+        yield Note(f"Left out as they ran off towards infinity: {far}. Add `bounds`, or use map.", "caution")
 
 
 def count_fits(view: View) -> tuple[int, int]:
@@ -126,10 +138,6 @@ def varying_subjects(view: View) -> pl.DataFrame:
     return view["subject_recovery"].drop_nulls("correlation")
 
 
-def subject_correlations(view: View) -> dict[str, float]:
-    return dict(varying_subjects(view).select("parameter", "correlation").iter_rows())
-
-
 def tradeoffs(view: View) -> pl.DataFrame:
     """Those of the estimates that the method is about, if there are enough of them to go by."""
     rows = view["tradeoffs"].filter(pl.col("n") >= MIN_REPLICATES, kind="subject" if view.alone else "fixed")
@@ -140,13 +148,18 @@ def undercovers(row: Row) -> bool:
     return row["wilson_upper"] is not None and row["wilson_upper"] < MIN_COVERAGE
 
 
-def _recovered(rows: Sequence[Row], out_of: int, n_converged: int) -> str:
-    lowest, highest = (f"{pick(row['coverage'] for row in rows):.0%}" for pick in (min, max))
-    shares = lowest if lowest == highest else f"{lowest} to {highest}"
-    which = "Every population quantity recovers"
-    if len(rows) < out_of:
-        which = f"Of the population's quantities, {listing([quantity(row) for row in rows])} came back"
-    return f"{which}: intervals held the truth in {shares} of {n_converged:,} replicates."
+def _recovered(judged: Sequence[Row], n_quantities: int) -> str:
+    sound = [row for row in judged if not (undercovers(row) or _is_biased(row))]
+    if not sound:
+        return ""
+    if len(sound) == n_quantities:
+        which = "Every population quantity recovers"
+    elif len(sound) == len(judged):
+        which = "Every population quantity with a truth and enough intervals recovers"
+    else:
+        which = f"Of the population's quantities, {listing([quantity(row) for row in sound])} came back"
+    shares = share_range([row["coverage"] for row in sound])
+    return f"{which}: intervals held the truth in {shares} of {sound[0]['n_intervals']:,} replicates."
 
 
 def _narrow_subjects(view: View) -> list[tuple[str, float]]:
@@ -158,26 +171,25 @@ def _is_biased(row: Row) -> bool:
     return row["mcse"] is not None and abs(row["bias"]) - 2 * row["mcse"] > MAX_BIAS * row["rmse"]
 
 
-def population_row(row: Row) -> tuple[str, ...]:
-    errors = [MISSING if row["bias"] is None else number(row[name], row["rmse"]) for name in ("bias", "mcse", "rmse")]
-    share = percent(row["coverage"])
-    if row["coverage"] is not None:
-        share += f" [{percent(row['wilson_lower'])}, {percent(row['wilson_upper'])}]"
-    return quantity(row), number(row["truth"], row["rmse"]), *errors, share, percent(row["power"]) * is_effect(row)
+def in_units(row: Row, *headings: str) -> dict[str, str]:
+    """The columns of those names, to the digits that the RMSE makes worth reading."""
+    return {heading: number(row[heading.lower()], row["rmse"]) for heading in headings}
 
 
-def subject_row(row: Row) -> tuple[str, ...]:
-    errors = (number(row[name], row["rmse"]) for name in ("bias", "rmse"))
-    return row["parameter"], f"{row['correlation']:.2f}", *errors, percent(row["coverage"])
+def power(row: Row) -> str:
+    if not is_effect(row):
+        return ""
+    return MISSING if row["power"] is None else f"{row['power']:.1%}"
+
+
+def subject_cells(row: Row) -> dict[str, str]:
+    errors = in_units(row, "Bias", "RMSE")
+    return {"Correlation": f"{row['correlation']:.2f}", **errors, "Coverage, %": percent(row["coverage"])}
 
 
 def is_effect(row: Row) -> bool:
     """Whether zero is a value worth testing."""
     return bool(row["kind"] == "cor" or (row["kind"] == "fixed" and row["term"] != INTERCEPT))
-
-
-def percent(share: float | None) -> str:
-    return MISSING if share is None else f"{100 * share:.1f}"
 
 
 def _remarks(view: View) -> Iterator[str]:
@@ -186,9 +198,6 @@ def _remarks(view: View) -> Iterator[str]:
         yield "They describe subjects by their median and spread, in the replicates where every subject converged."
     if view.generating != view.name and any(row["truth"] is None for row in rows):
         yield f"A truth is {MISSING} where {view.generating} has no quantity of the same meaning."
-    lacking = [
-        (row, n) for row in rows if row["n_intervals"] and (n := row["n_rep"] - row["n_failed"] - row["n_intervals"])
-    ]
-    if lacking:
-        counts = listing([f"{quantity(row)} in {n:,}" for row, n in lacking])
+    lacking = {quantity(row): row["n_rep"] - row["n_failed"] - row["n_intervals"] for row in rows if row["n_intervals"]}
+    if counts := listing([f"{name} in {n:,}" for name, n in lacking.items() if n]):
         yield f"Coverage leaves out the converged fits that gave no interval: {counts}."

@@ -5,14 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlpipe.reporting import replay
-from rlpipe.reporting.blocks import Block, Figure, Note
-from rlpipe.reporting.charts import INK, WIDTH, Spec, arrange, axis, dots, mark, names, panel
+from rlpipe.reporting.blocks import Figure
+from rlpipe.reporting.charts import INK, MAX_LINES, MAX_PANELS, WIDTH, Spec, arrange, axis, dots, mark, names, panel
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import count, sentence
+from rlpipe.reporting.wording import count, cut_remark, sentence
 
-# More marks than these would only hide each other, and swell the file.
-MAX_PANELS = 12
-MAX_LINES = 8
 MAX_ROWS = 60
 AXES = {"trial": "Trial in the session", "block": "Block"}
 TITLES = {
@@ -29,10 +26,8 @@ def bands(view: View, table: str = "replay") -> Iterator[Figure]:
     rows = replay.labelled(view, table)
     simulations = count(replay.n_simulations(rows), "simulation")
     legend = f"(dots, ringed if outside the band) against the mean and the middle 95% of {simulations}."
-    on_curve, splits = (
-        pl.any_horizontal(pl.col(*AXES).is_not_null()),
-        rows["split"].drop_nulls().unique(maintain_order=True),
-    )
+    on_curve = pl.any_horizontal(pl.col(*AXES).is_not_null())
+    splits = rows["split"].drop_nulls().unique(maintain_order=True)
     shown = rows.filter(pl.col("split").is_null() | pl.col("split").is_in(splits[:MAX_LINES].to_list()))
 
     curves = shown.filter(on_curve, pl.col("split").is_null()).partition_by("statistic")
@@ -43,18 +38,12 @@ def bands(view: View, table: str = "replay") -> Iterator[Figure]:
         curves.sort(key=lambda own: own["level"][0] is not None)
         panels = [_curves(_title(own, own["behaviour"][0]), own, "split") for own in curves[:MAX_PANELS]]
         which = f"The first {MAX_LINES} of {len(splits):,} groups" if len(splits) > MAX_LINES else "Each group's data"
-        yield Figure(f"{table}_split", f"{which} {legend}", arrange(panels, 2))
+        caption = f"{which} {legend}" + cut_remark(MAX_PANELS, len(curves), "panels")
+        yield Figure(f"{table}_split", caption, arrange(panels, 2))
     if overall := shown.filter(~on_curve).partition_by("statistic"):
         name = "overall" if table == "replay" else f"{table}_overall"
-        yield Figure(
-            name, f"Over all trials, the data {legend} {replay.STAYING}", arrange(list(map(_bars, overall)), 1)
-        )
-
-
-def one_step(view: View) -> Iterator[Block]:
-    """The whole of the report's section."""
-    table = "one_step"
-    yield from (Note(replay.ONE_STEP), *bands(view, table), *replay.summary(view, table), Note(replay.RULE, "aside"))
+        caption = f"Over all trials, the data {legend} {replay.STAYING}"
+        yield Figure(name, caption, arrange([_bars(own) for own in overall], 1))
 
 
 def _title(rows: pl.DataFrame, behaviour: str | None = None) -> str:
@@ -66,14 +55,13 @@ def _title(rows: pl.DataFrame, behaviour: str | None = None) -> str:
 
 def _curves(title: str, rows: pl.DataFrame, lines: str) -> Spec:
     along = "trial" if rows["block"][0] is None else "block"
-    x, labels = (
-        axis(along, AXES[along], nice=False, padding=8) | {"axis": {"tickMinStep": 1}},
-        rows[lines].unique(maintain_order=True),
-    )
+    x = axis(along, AXES[along], nice=False, padding=8) | {"axis": {"tickMinStep": 1}}
+    labels = rows[lines].unique(maintain_order=True)
     colour: dict[str, Spec] = {}
     if len(labels) > 1:
         rows = rows.filter(pl.col(lines).is_in(labels[:MAX_LINES].to_list()))
-        title += f" (first {MAX_LINES} of {len(labels):,})" * (len(labels) > MAX_LINES)
+        if len(labels) > MAX_LINES:
+            title += f" (first {MAX_LINES} of {len(labels):,})"
         columns = MAX_LINES if max(map(len, labels)) < 4 else 2
         legend = {"orient": "bottom", "columns": columns, "symbolOpacity": 1, "labelLimit": 170}
         colour["color"] = {"field": lines, "type": "nominal", "sort": None, "legend": legend}

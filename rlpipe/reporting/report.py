@@ -1,22 +1,15 @@
-"""The HTML report: one file that needs no network, and its figures as files of their own.
-
-To add to it, write a function from a model's `View` to blocks, and list it in `SECTIONS`; or one to a
-`Verdict`, and list it in `questions.QUESTIONS`.
-"""
+"""What the HTML report holds, and in which order."""
 
 import re
-from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from importlib.resources import files
 from typing import NamedTuple
-
-from jinja2 import Environment, StrictUndefined
 
 from rlpipe.reporting import (
     comparison,
     confusion,
     effects,
+    estimates,
     figures,
     fit,
     gate,
@@ -27,18 +20,22 @@ from rlpipe.reporting import (
     replay_figures,
     study,
     sweep,
+    sweep_figures,
 )
 from rlpipe.reporting.blocks import Block, Figure, Grid, Heading, Note, Verbatim, Verdict
-from rlpipe.reporting.charts import draw
-from rlpipe.reporting.questions import ONE_STEP, QUESTIONS, Question
+from rlpipe.reporting.page import page_files
+from rlpipe.reporting.questions import CONVERGED, ONE_STEP, RECOVERS, REPRODUCES, Question
 from rlpipe.reporting.view import View, views
-from rlpipe.reporting.wording import Row, printable, sentence
+from rlpipe.reporting.wording import Row
 from rlpipe.results import Results
+
+Answers = list[tuple[str, Verdict]]
+"""Each verdict, with the model that it is about if there are several."""
 
 
 class Section(NamedTuple):
     title: str
-    table: str | None
+    table: str
     """A model appears in the section only if it has rows in this table."""
     blocks: Callable[[View], Iterable[Block]]
 
@@ -62,127 +59,117 @@ def _subjects(view: View) -> Iterator[Block]:
         yield from effects.subject_remarks(view)
         return
     yield from drawn
-    yield from (*fit.spread_remarks(view), *effects.subject_remarks(view))
+    yield from (*estimates.spread_remarks(view), *effects.subject_remarks(view))
     if "sd" in view["estimates"]["kind"] and not view.alone:
         advice = "To test a difference between groups or conditions, put it in the formula, not in a test on these."
         yield Note(f"Subjects' estimates are drawn towards the population's. {advice}", "aside")
     yield fit.subject_table(view)
 
 
-def _replay(view: View) -> Iterator[Block]:
-    yield from (*replay_figures.bands(view), *replay.summary(view), Note(replay.RULE, "aside"))
+def _replay(view: View, table: str = "replay") -> Iterator[Block]:
+    yield from (*replay_figures.bands(view, table), *replay.summary(view, table), Note(replay.RULE, "aside"))
+
+
+def _one_step(view: View) -> Iterator[Block]:
+    yield Note(replay.ONE_STEP)
+    yield from _replay(view, "one_step")
 
 
 def _recovery(view: View) -> Iterator[Block]:
-    summary, drawn = (sweep.summary, sweep.figures) if view.swept else (recovery.summary, recovery_figures.figures)
-    yield from (*summary(view), *(() if view.is_crossed else drawn(view)))
+    yield from sweep.summary(view) if view.swept else recovery.summary(view)
+    if not view.is_crossed:
+        yield from sweep_figures.figures(view) if view.swept else recovery_figures.figures(view)
     if recovery.REPLAY in view and not view.swept:
         yield from replay_figures.bands(view, recovery.REPLAY)
 
 
 SECTIONS = (
-    Section("Model", None, _model),
     Section("Estimates", "fits", _estimates),
     Section("Levels and contrasts", "levels", effects.levels),
     Section("Curves", "curves", effects.curves),
     Section("Subjects", "subjects", _subjects),
     Section("Value traces", "trace", figures.trace),
     Section("Replay", "replay", _replay),
-    Section("One step ahead", "one_step", replay_figures.one_step),
+    Section("One step ahead", "one_step", _one_step),
 )
-RECOVERY = Section("Recovery", "statuses", _recovery)
 
 
 def render_report(results: Results) -> dict[str, bytes]:
     """The content of each file, by its path within the results folder."""
     run, models = results.run, views(results)
-    sections = {"Data": study.data_summary(run)}
     parts = [part for view in models for part in view.parts]
-    for section in SECTIONS:
-        if blocks := list(_by_model(section, parts if section.table else models)):
-            sections[section.title] = blocks
-        if section.table is None and "comparison" in results:
-            sections["Comparison"] = [*comparison.figure(results), *comparison.summary(results)]
     pairs = [pair for view in models for pair in view.pairs]
-    if pairs:
-        sections[RECOVERY.title] = [*_by_model(RECOVERY, pairs), Note(recovery.RULE, "aside")]
-    if "confusion" in results:
-        sections["Model recovery"] = [*confusion.figure(results), *confusion.summary(results)]
-    if "gate" in results:
-        sections["Checks"] = [*gate.misses(results), *gate.everything(results)]
-    paragraphs = {view.name: methods.paragraph(view) for view in models}
-    joint = {
-        title: paragraph(results)
-        for title, table, paragraph in (
-            ("Comparison", "comparison", comparison.paragraph),
-            ("Model recovery", "confusion", confusion.paragraph),
-        )
-        if table in results
+    sections = {
+        "Data": study.data_summary(run),
+        "Model": _by_model(_model, models),
+        "Comparison": [*comparison.figure(results), *comparison.summary(results)],
+        **{title: _by_model(blocks, parts, table) for title, table, blocks in SECTIONS},
+        "Recovery": [*_by_model(_recovery, pairs), Note(recovery.RULE, "aside")] if pairs else [],
+        "Model recovery": [*confusion.figure(results), *confusion.summary(results)],
+        "Checks": list(gate.details(results)) if "gate" in results else [],
+        "Methods": _methods(results, models),
     }
-    sections["Methods"] = [
-        *_by_model(Section("Methods", None, lambda view: [Note(paragraphs[view.name])]), models),
-        *(block for title, text in joint.items() for block in (Heading(title), Note(text))),
-        *methods.provenance(run, [*paragraphs.values(), *joint.values()]),
-    ]
+    return page_files(
+        {title: blocks for title, blocks in sections.items() if blocks},
+        run=run,
+        source=study.data_source(run),
+        verdicts=_verdicts(results, parts, pairs),
+    )
 
-    made: dict[str, bytes] = {}
-    images = {}
-    for figure in (block for blocks in sections.values() for block in blocks if isinstance(block, Figure)):
-        svg, png = draw(dict(figure.spec))
-        made |= {f"figures/{figure.name}.svg": svg, f"figures/{figure.name}.png": png}
-        images[figure.name] = b64encode(svg).decode()
-    judged = [pair for pair in pairs if not pair.is_crossed]
-    asked = [
-        ONE_STEP if q.table == "replay" and "one_step" in results and q.table not in results else q for q in QUESTIONS
-    ]
-    verdicts = {q.text: _answers(q, judged if q.stage == "recovery" else parts, run) for q in asked}
-    if len(models) > 1 and "fits" in results:
-        verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
+
+def _methods(results: Results, models: list[View]) -> list[Block]:
+    blocks = _by_model(lambda view: [Note(methods.paragraph(view))], models)
+    if "comparison" in results:
+        blocks += [Heading("Comparison"), Note(comparison.paragraph(results))]
     if "confusion" in results:
+        blocks += [Heading("Model recovery"), Note(confusion.paragraph(results))]
+    return blocks + methods.provenance(results.run, [block.text for block in blocks if isinstance(block, Note)])
+
+
+def _verdicts(results: Results, parts: list[View], pairs: list[View]) -> dict[str, Answers]:
+    run, several = results.run, len(results.run["models"]) > 1
+    behaviour = ONE_STEP if "one_step" in results and "replay" not in results else REPRODUCES
+    verdicts = {
+        CONVERGED.text: _answers(CONVERGED, parts, run),
+        behaviour.text: _answers(behaviour, parts, run),
+        RECOVERS.text: _answers(RECOVERS, [pair for pair in pairs if not pair.is_crossed], run),
+    }
+    if several and "fits" in results:
+        verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
+    if several and not pairs:
+        verdicts[confusion.QUESTION] = [("", study.why_absent(run, "recovery"))]
+    elif confusion.was_tried(results):
         verdicts[confusion.QUESTION] = [("", confusion.verdict(results))]
-    elif pairs and (reason := run["skipped"].get("model recovery")):
-        verdicts[confusion.QUESTION] = [("", confusion.skipped(reason))]
-    elif len(models) > 1 and not pairs:
-        verdicts[confusion.QUESTION] = [("", _not_run("recovery", run))]
     if "gate" in results:
         verdicts[gate.QUESTION] = [("", gate.verdict(results))]
-    page = _fill(run=run, source=study.data_source(run), verdicts=verdicts, sections=sections, images=images)
-    return {"report.html": page.encode(), **made}
+    return verdicts
 
 
-def _answers(question: Question, models: list[View], run: Row) -> list[tuple[str, Verdict]]:
-    """Each verdict, and the model that it is about if there are several."""
-    judged = [view for view in models if question.table in view]
-    if judged:
-        return [
-            (view.title if len(run["models"]) > 1 or len(models) > 1 else "", question.verdict(view)) for view in judged
-        ]
-    return [("", _not_run(question.stage, run))]
+def _answers(question: Question, models: list[View], run: Row) -> Answers:
+    answers = [
+        (view.title if _needs_title(view, models) else "", question.verdict(view))
+        for view in models
+        if question.table in view
+    ]
+    return answers or [("", study.why_absent(run, question.stage))]
 
 
-def _not_run(stage: str, run: Row) -> Verdict:
-    if reason := run["skipped"].get(stage):
-        return Verdict("Skipped", sentence(reason), "aside")
-    return Verdict("Not run", f"The {stage} stage was not part of this run.", "aside")
-
-
-def _by_model(section: Section, models: list[View]) -> Iterator[Block]:
+def _by_model(describe: Callable[[View], Iterable[Block]], models: list[View], table: str | None = None) -> list[Block]:
+    blocks: list[Block] = []
     for view, stem in zip(models, _file_stems([view.title for view in models]), strict=True):
-        if section.table is None or section.table in view:
-            if len(models) > 1 or len(view.run["models"]) > 1:
-                yield Heading(view.title)
-            for block in section.blocks(view):
-                yield replace(block, name=f"{block.name}-{stem}") if isinstance(block, Figure) else block
+        if table is None or table in view:
+            if _needs_title(view, models):
+                blocks.append(Heading(view.title))
+            for block in describe(view):
+                blocks.append(replace(block, name=f"{block.name}-{stem}") if isinstance(block, Figure) else block)
+    return blocks
+
+
+def _needs_title(view: View, among: list[View]) -> bool:
+    return len(among) > 1 or len(view.run["models"]) > 1
 
 
 def _file_stems(names: list[str]) -> list[str]:
     """Safe on any file system, including those that ignore case. If two would clash, all are numbered."""
     stems = [re.sub(r"[^a-z0-9_]+", "-", name.lower())[:60].strip("-") or "model" for name in names]
     return stems if len(set(stems)) == len(stems) else [f"{k}-{stem}" for k, stem in enumerate(stems, 1)]
-
-
-def _fill(**values: object) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["kind"] = lambda block: type(block).__name__
-    template, style = ((files(__package__) / name).read_text("utf-8") for name in ("report.html.j2", "report.css"))
-    return printable(environment.from_string(template).render(style=style, **values))

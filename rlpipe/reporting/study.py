@@ -1,8 +1,21 @@
 """What was understood of the data and the models, from the record of a run."""
 
+from collections.abc import Iterator
+
 from rlpipe.reporting import priors
-from rlpipe.reporting.blocks import Block, Facts, Grid, Note
-from rlpipe.reporting.wording import Row, count, listing, sentence, settings
+from rlpipe.reporting.blocks import Block, Facts, Grid, Heading, Note, Verdict
+from rlpipe.reporting.wording import Row, column_roles, count, listing, sentence, settings
+
+
+def overview(record: Row, with_skipped: bool) -> Iterator[Block]:
+    yield Heading("Simulated data" if record["simulated"] else "Data")
+    yield from data_summary(record)
+    for name, about in record["models"].items():
+        yield Heading(f"Model {name}")
+        yield from model_summary(about)
+    if with_skipped and record["skipped"]:
+        yield Heading("Skipped")
+        yield from _skipped(record)
 
 
 def data_summary(record: Row) -> list[Block]:
@@ -32,12 +45,11 @@ def _data_facts(about: Row) -> dict[str, str]:
     trials = f"{about['n_trials']:,} in {count(about['n_sessions'], 'session')}; {about['n_scored']:,} scored"
     missed = sorted(about["missed_by_subject"].items(), key=lambda item: -item[1])
     who = listing([f"{subject} ({n:,})" for subject, n in missed])
-    columns = {role: names if isinstance(names, str) else " & ".join(names) for role, names in about["columns"].items()}
     facts = {
         "Subjects": f"{about['n_subjects']:,}" + (f", and {unscored:,} with no scored trial" if unscored else ""),
         "Trials": trials + (f", {skipped:,} skipped" if skipped else ""),
         "Missed": f"{about['n_missed']:,}, by {count(len(missed), 'subject')}: {who}" if missed else "none",
-        "Columns": settings(columns),
+        "Columns": column_roles(about["columns"]),
     }
     for role, labels in about["labels"].items():
         facts[sentence(role)] = listing([f"'{label}' is option {k}" for k, label in enumerate(labels, 1)])
@@ -65,8 +77,16 @@ def formula(form: Row) -> str:
     return f"tied to {form['tied_to']}" if "tied_to" in form else f"fixed at {form['fixed_at']:.10g}"
 
 
-def skipped_summary(record: Row) -> list[Block]:
+def _skipped(record: Row) -> Iterator[Note]:
     stages: dict[str, list[str]] = {}
     for stage, reason in record["skipped"].items():
         stages.setdefault(reason, []).append(stage)
-    return [Note(f"{listing(names)}: {reason}", "caution") for reason, names in stages.items()]
+    for reason, names in stages.items():
+        yield Note(f"{listing(names)}: {reason}", "caution")
+
+
+def why_absent(record: Row, stage: str) -> Verdict:
+    """For a question that `stage` would have answered."""
+    if reason := record["skipped"].get(stage):
+        return Verdict("Skipped", sentence(reason), "aside")
+    return Verdict("Not run", f"The {stage} stage was not part of this run.", "aside")

@@ -13,6 +13,8 @@ MAX_PARTS = 12
 
 
 class View:
+    """`view["fits"]` is its rows of a table. A `part` narrows them: by `fit.by`, `generating`, or what is swept."""
+
     def __init__(self, results: Results, name: str, part: Mapping[str, Any] | None = None) -> None:
         self.name, self.run, self.config = name, results.run, results.run["config"]
         self.about: dict[str, Any] = results.run["models"][name]
@@ -22,8 +24,7 @@ class View:
         self._results, self._part = results, dict(part or {})
         self.generating: str = self._part.get("generating", name)
         keys = {key: value for key, value in self._part.items() if key != "generating"}
-        self.title = name + f" on data from {self.generating}" * (self.generating != name)
-        self.title += f" ({part_name(keys)})" if keys else ""
+        self.title = within(pair_name(name, self.generating), keys)
         self._tables: dict[str, pl.DataFrame] = {}
 
     def __getitem__(self, table: str) -> pl.DataFrame:
@@ -42,6 +43,11 @@ class View:
 
     def __contains__(self, table: str) -> bool:
         return table in self._results and not self[table].is_empty()
+
+    @property
+    def has_posterior(self) -> bool:
+        """Whether the estimates describe a posterior: only the estimators that give one save their priors."""
+        return "priors" in self
 
     @property
     def parts(self) -> list["View"]:
@@ -71,6 +77,15 @@ class View:
         """Of a pair, each point of the sweep."""
         points = self["statuses"].select(self.swept).unique(maintain_order=True).rows(named=True)
         return [(point, View(self._results, self.name, self._part | point)) for point in points]
+
+
+def within(name: str, part: Mapping[str, Any]) -> str:
+    """`tau (day = 2)`, or the bare name if nothing is split."""
+    return f"{name} ({part_name(part)})" if part else name
+
+
+def pair_name(fitted: str, generating: str) -> str:
+    return fitted if fitted == generating else f"{fitted} on data from {generating}"
 
 
 def views(results: Results) -> list[View]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 Row = Mapping[str, Any]
@@ -44,8 +44,29 @@ def with_interval(value: float | None, lower: float | None, upper: float | None)
     return number(value) if lower is None and upper is None else f"{number(value)} {interval(lower, upper)}"
 
 
+def percent(share: float | None) -> str:
+    """Without the sign, which a column's heading gives."""
+    return MISSING if share is None else f"{100 * share:.1f}"
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return MISSING
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def share_range(shares: Collection[float]) -> str:
+    lowest, highest = f"{min(shares):.0%}", f"{max(shares):.0%}"
+    return lowest if lowest == highest else f"{lowest} to {highest}"
+
+
 def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
+
+
+def cut_remark(most: int, n: int, nouns: str) -> str:
+    """To add to a caption, if there was not room for all."""
+    return f" Shown are the first {most} of {n:,} {nouns}." if n > most else ""
 
 
 def listing(items: Sequence[str]) -> str:
@@ -56,6 +77,15 @@ def listing(items: Sequence[str]) -> str:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def sentences(*texts: str) -> str:
+    """Those that are not empty, as a paragraph."""
+    return " ".join(filter(None, texts))
+
+
+def column_roles(columns: Mapping[str, str | Sequence[str]]) -> str:
+    return settings({role: names if isinstance(names, str) else " & ".join(names) for role, names in columns.items()})
 
 
 def settings(values: Mapping[str, Any]) -> str:

@@ -20,6 +20,13 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def swept():
+    """A sweep of two designs."""
+    config = {"task": {"name": "reversal", "n_subjects": 6}, "models": {"delta": DELTA}, "fit": {"intervals": "wald"}}
+    return pipeline.recover(config | {"recovery": {"n_rep": 2, "sweep": {"n_trials": [30, 60]}}}, save=False, threads=1)
+
+
+@pytest.fixture(scope="session")
 def awkward(tmp_path_factory):
     """Odd names everywhere, missed trials, models with little to estimate, and data that cannot be simulated."""
     folder, random = tmp_path_factory.mktemp("awkward"), np.random.default_rng(0)

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import rlpipe
-from rlpipe.reporting import fit
+from rlpipe.reporting import estimates
 from rlpipe.reporting.methods import paragraph
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.reporting.view import View
@@ -46,7 +46,7 @@ def test_the_methods_name_each_approximation(smooth, demo, awkward):
 def test_a_smooth_alone_is_not_called_a_subject_effect(edited):
     results = rlpipe.fit(config(alpha="~ 1", tau="~ s(age, k=5)"), save=False, threads=1)
     assert "no random subject effects" in paragraph(View(results, "m"))
-    (remark,) = fit.spread_remarks(View(edited(results, estimates={"lower": 0.0}), "m"))
+    (remark,) = estimates.spread_remarks(View(edited(results, estimates={"lower": 0.0}), "m"))
     assert "departs from a straight line" in remark.text
 
 

@@ -9,10 +9,7 @@ from xml.etree import ElementTree
 import polars as pl
 import pytest
 
-from rlpipe import pipeline
-from rlpipe.reporting.methods import paragraph
 from rlpipe.reporting.report import render_report
-from rlpipe.reporting.view import View
 from rlpipe.results import TABLES, Results
 
 FIGURES = ["estimates", "levels", "subjects", "trace", "replay", "overall", "coverage", "recovery", "tradeoffs"]
@@ -91,22 +88,6 @@ def test_failed_fits_and_endless_intervals(demo, edited, ends):
     assert "Did the fit converge? No." in words and "No fit converged in 20 replicates" in words
     assert not re.search(r"\b(None|nan)\b", words)
     assert not any(b"NaN" in content for name, content in files.items() if name.endswith("svg"))
-
-
-@pytest.mark.parametrize(
-    ("settings", "said", "unsaid"),
-    [
-        ({}, ["adaptive quadrature", "nodes a subject", "t quantiles", "profile likelihood"], "Fisher"),
-        ({"integration": "laplace", "intervals": "wald"}, ["Laplace", "log scale", "Fisher's z"], "profile"),
-        ({"integration": "importance", "intervals": "profile"}, ["Sobol", "effects are by profile"], "Wald"),
-    ],
-)
-def test_the_methods_state_what_was_run(settings, said, unsaid):
-    task = {"name": "reversal", "n_subjects": 10, "n_trials": 60}
-    results = pipeline.fit({"task": task, "models": {"m": {"family": "bandit2arm_delta"}}, "fit": settings}, save=False)
-    text = paragraph(View(results, "m"))
-    assert all(words in text for words in [*said, "600 scored trials from 10 subjects", "simulated"])
-    assert unsaid not in text and "recovery" not in text
 
 
 def test_2000_subjects_make_a_small_file(demo):

@@ -1,8 +1,10 @@
 import polars as pl
 import pytest
 
-from rlpipe.reporting import fit, recovery, replay
-from rlpipe.reporting.view import View
+import rlpipe
+from rlpipe.reporting import fit, recovery, replay, sweep
+from rlpipe.reporting.blocks import Verdict
+from rlpipe.reporting.view import MAX_PARTS, View
 from rlpipe.results import ADVICE
 
 SOUND = {"bias": 0.0, "coverage": 0.95, "wilson_upper": 0.99, "n_rep": 200, "n_failed": 0, "n_intervals": 200}
@@ -46,6 +48,45 @@ def test_good_coverage_does_not_excuse_useless_subject_estimates(demo, edited):
 def test_subjects_intervals_that_are_too_narrow_are_named(demo, edited):
     found = recovery.verdict(View(edited(demo, coverage=SOUND, subject_recovery=EXACT | {"coverage": 0.7}), "delta"))
     assert "too seldom for subjects' alpha (70%)" in found.reason
+
+
+def test_a_quantity_without_intervals_is_not_said_to_recover(demo, edited):
+    few = {"n_intervals": pl.when(kind="sd").then(0).otherwise(200)}
+    found = recovery.verdict(View(edited(demo, coverage=SOUND | few), "delta"))
+    assert found.reason.startswith("Every population quantity with a truth and enough intervals recovers")
+
+
+def test_only_estimates_that_ran_off_are_said_to_have(edited):
+    config = rlpipe.family_study("bandit2arm_delta") | {"fit": {"method": "mle", "intervals": "wald"}}
+    results = rlpipe.recover(config | {"recovery": {"n_rep": 8}}, save=False, threads=1)
+    n_far = (results.recovery["status"] == "ran_off").sum()
+    # A replicate that raises loses all its subjects, but is one failed fit.
+    results = edited(results, subject_recovery={"n_failed": pl.col("n_failed") + 40})
+    (note,) = recovery.ran_off(View(results, "bandit2arm_delta"))
+    assert f"infinity: {n_far} of tau." in note.text
+
+
+@pytest.mark.parametrize(
+    ("each", "answer"),
+    [
+        (["Yes", "Yes"], "Yes"),
+        (["No", "Yes"], "In part"),
+        (["In part", "No"], "In part"),
+        (["Too few to tell", "No"], "No"),
+    ],
+)
+def test_a_sweep_recovers_in_part_only_if_a_design_does(swept, monkeypatch, each, answer):
+    answers = iter(each)
+    monkeypatch.setattr(recovery, "verdict", lambda design: Verdict(next(answers), "", "plain"))
+    assert sweep.verdict(View(swept, "delta").pairs[0]).answer == answer
+
+
+def test_a_failed_fit_is_mentioned_even_if_it_is_not_shown(demo):
+    fits = demo.fits.drop("status").join(
+        pl.DataFrame({"status": ["converged"] * (MAX_PARTS + 1) + ["flat"]}), how="cross"
+    )
+    (note,) = fit.parts_left_out(View(type(demo)(demo.run, {"fits": fits.clone}), "delta"))
+    assert note.text.startswith("2 more fits") and note.text.endswith("Of those, 1 did not converge.")
 
 
 def test_the_generating_model_reproduces_its_data(demo):

@@ -2,6 +2,8 @@ import math
 
 import pytest
 
+from rlpipe.reporting.blocks import Grid, Heading
+from rlpipe.reporting.markdown import markdown
 from rlpipe.reporting.wording import interval, listing, number, printable, quantity
 
 
@@ -49,3 +51,8 @@ def test_a_slope_is_named_in_its_spread():
 
 def test_control_codes_are_spelled_out():
     assert printable("é\x1b[2J\u202e") == r"é\x1b[2J\u202e"
+
+
+def test_users_text_stays_text_in_markdown():
+    page = markdown([Heading("<b>*a*"), Grid(["Model"], [["[x](y) | z\nw"]])])
+    assert page.splitlines() == [r"## \<b\>\*a\*", "", "| Model |", "| --- |", r"| \[x\](y) \| z w |"]
