@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from rlpipe.config import Count, Number, Probability, Spread
@@ -27,7 +28,7 @@ class Custom(Task):
     means: Entries | None = None
     """In place of `p`, each option's mean payoff."""
     sd: Annotated[Spread | list[Spread], expecting("a number from 0 up, or a list with one for each option")] = 0
-    """The noise around the means. A list goes by place, so it stays put when the means shuffle or reverse."""
+    """The noise around the means."""
     round: bool = False
     shuffle: bool = False
     """Whether the options change places at random in each block or session."""
@@ -57,11 +58,12 @@ class Custom(Task):
         return self
 
     def schedule(self, grid: Grid) -> dict[str, list[Array]]:
-        values = self._values(grid)
+        options = self._options(grid)
+        values = self._values(grid, options)
         if self.p:
             rewards = [paid(grid.uniform(f"arm {k}") < chance, self.payoffs) for k, chance in enumerate(values)]
         else:
-            sds = np.broadcast_to(self.sd, len(values))
+            sds = np.broadcast_to(self.sd, len(values))[options]
             rewards = [mean + sds[k] * grid.normal(f"arm {k}") for k, mean in enumerate(values)]
             if self.round:
                 rewards = [reward.round() + 0 for reward in rewards]  # adding 0 turns -0.0 into 0.0
@@ -70,7 +72,7 @@ class Custom(Task):
     def worth(self, grid: Grid) -> list[Array] | None:
         if self.shuffle or self.sd_walk or any(map(_is_distribution, self._entries)):
             return None
-        return [value[0] * (self.payoffs[1] - self.payoffs[0]) for value in self._values(grid)]
+        return [value[0] * (self.payoffs[1] - self.payoffs[0]) for value in self._values(grid, self._options(grid))]
 
     def covariates(self, grid: Grid) -> list[pl.Series]:
         return [reversal_factor(self._n_reversals(grid) > 0)] if self.reversals or self.every else []
@@ -83,17 +85,19 @@ class Custom(Task):
     def _limits(self) -> tuple[float, float]:
         return self.range or ((0, 1) if self.p else (-np.inf, np.inf))
 
-    def _values(self, grid: Grid) -> Array:
-        """The chances or means [option, replicate or 1, row]."""
+    def _values(self, grid: Grid, options: NDArray[np.int64]) -> Array:
+        """The chances or means [place, replicate or 1, row]."""
         with under("p" if self.p else "means"):
             values = np.stack(np.broadcast_arrays(*(self._value(grid, k) for k in range(len(self._entries)))))
-        if self.shuffle:
-            order = np.argsort([grid.in_each_block(f"place {k}") for k in range(len(values))], 0)
-            values = np.take_along_axis(values, order, 0)
-        if self.reversals or self.every:
-            source = (np.arange(len(values))[:, None] - self._n_reversals(grid)) % len(values)
-            values = np.take_along_axis(values, source[:, None], 0)
-        return values
+        return np.take_along_axis(values, options, 0)
+
+    def _options(self, grid: Grid) -> NDArray[np.int64]:
+        """Which option stands in each place [place, replicate or 1, row]."""
+        places = np.arange(len(self._entries))
+        options = (places[:, None, None] - self._n_reversals(grid)) % len(places)
+        if not self.shuffle:
+            return options
+        return np.take_along_axis(np.argsort([grid.in_each_block(f"place {k}") for k in places], 0), options, 0)
 
     def _value(self, grid: Grid, k: int) -> Array:
         entry, (lowest, highest) = self._entries[k], self._limits

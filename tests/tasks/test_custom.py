@@ -110,3 +110,10 @@ def test_mistakes(task, message):
     with pytest.raises(InputError, match=message):
         config = {"task": {"name": "custom", **task}, "models": {"m": {"family": "banditNarm_delta"}}}
         rlpipe.validate(config, save=False)
+
+
+@pytest.mark.parametrize("change", [{"shuffle": True, "block_length": 10}, {"every": 10}])
+def test_an_option_takes_its_noise_along_when_it_changes_places(change):
+    paid = payoffs(means=[5, 100], sd=[0, 1], n_trials=40, **change)
+    assert (paid.min(2) == 5).all() and len(set(paid.argmin(2).ravel())) == 2
+    assert paid.max(2).std() == pytest.approx(1, rel=0.1)
