@@ -11,17 +11,20 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+DRAWS_AT_ONCE = 2**16  # keeps the hash's steps within the cache
+
 
 def uniform(seed: int, purpose: str, *keys: ArrayLike) -> NDArray[np.float64]:
     """One draw from the open interval (0, 1) for each combination of the broadcast integer `keys`."""
-    state = np.zeros(1, np.uint64)
-    for key in (seed, crc32(purpose.encode()), *keys):
-        state = _mix(state ^ _mix(np.atleast_1d(key).astype(np.uint64)))
-    # The top 52 bits become the fraction of a number from 1 to 2.
-    state >>= 12
-    state |= np.float64(1).view(np.uint64)
-    shares = state.view(np.float64)
-    shares -= 1 - 2.0**-53
+    arrays = [np.atleast_1d(key).astype(np.uint64) for key in (seed, crc32(purpose.encode()), *keys)]
+    shares = np.empty(np.broadcast_shapes(*(array.shape for array in arrays)))
+    hashes = [_mix(array)[(None,) * (shares.ndim - array.ndim)] for array in arrays]
+    step = max(1, DRAWS_AT_ONCE * len(shares) // max(1, shares.size))
+    for first in range(0, len(shares), step):
+        part, state = slice(first, first + step), np.zeros(1, np.uint64)
+        for key in hashes:
+            state = _mix(state ^ (key[part] if len(key) > 1 else key))
+        shares[part] = ((state >> 12).view(np.int64) + 0.5) * 2.0**-52
     return shares
 
 

@@ -13,8 +13,8 @@ from rlpipe.engine.arithmetic import INT, Value
 from rlpipe.engine.kernel import COUNTS, optimised
 
 BLOCK = 128
-BYTES_PER_BATCH = 2**31
-SCRATCH_PER_BATCH = 2**26
+BYTES_PER_BATCH = 2**33  # with room for a batch on each of many threads
+SCRATCH_PER_BATCH = 2**27
 
 
 @cache

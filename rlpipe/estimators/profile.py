@@ -14,6 +14,7 @@ MAX_POINTS = 20
 FAR = 30.0  # in the chart's coordinates; an interval that reaches this far has no end
 NEAR_ROOT = 0.12  # one more Newton step from here is good to about 1% of a standard error
 INNER_TOLERANCE = 1e-3
+NEAR_ESTIMATES = 0.15  # in the chart's coordinates; this near, the sites of the fit still serve
 
 
 def profile_fixed(marginal: Marginal, x: Tensor, curvature: Tensor, rows: Tensor, critical: Tensor) -> Tensor:
@@ -81,9 +82,9 @@ def _ends(
     marginal, estimates, critical = marginal.copies(source), x[source], critical[which]
 
     def objective(problems: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """That of the working rules, tilted near the estimates so that it peaks there, as under the final rules."""
-        (value, gradient), near = marginal(problems, y), (y - estimates[problems]).tanh()
-        return value - (tilt[problems] * near).sum(1), gradient - tilt[problems] * (1 - near.square())
+        """That of the working rules, tilted so that it peaks at the estimates, as under the final rules."""
+        value, gradient = marginal(problems, y)
+        return value - (tilt[problems] * (y - estimates[problems])).sum(1), gradient - tilt[problems]
 
     origin = (x[source] * directions[which]).sum(1)
     sign, room = (limits.flatten() - origin).sign(), (limits.flatten() - origin).abs()
@@ -103,7 +104,10 @@ def _ends(
             break
         at, along = target[live], held[live]
         start = _off_the_boundary(x[live] + ridge[live] * (at - walked[live])[:, None], along, marginal.chart)
-        marginal.anchor(live, start)
+        far = ((start - estimates[live]).abs().amax(1) > NEAR_ESTIMATES) | bool(marginal.chart.shared)
+        if far.any():
+            marginal.anchor(live[far], start[far])
+            tilt[live[far]] = 0  # it was the error of the old sites
         summit = maximise(objective, live, start, inverse[live], INNER_TOLERANCE, 40)
         if marginal.chart.shared:  # their determinant is exact only at its anchor
             marginal.anchor(live, summit.x)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rlpipe.estimators.marginal import Marginal
 from rlpipe.estimators.optimise import information, maximise, probe
-from rlpipe.estimators.refine import WORKING, Comparison, Verdict
+from rlpipe.estimators.refine import FINAL, WORKING, Comparison, Verdict
 from rlpipe.estimators.tensors import each, eigen, safe_inverse
 
 MAX_ROUNDS = 30
@@ -166,7 +166,7 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
 def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> tuple[Comparison, Verdict]:
     """Try each subject's next finer rule, and make it the working rule of those who need it."""
     comparison = Comparison.of(marginal, problems, best.x[problems], inverse)
-    verdict = comparison.judge(WORKING)
+    verdict = comparison.judge(FINAL if marginal.chart.shared else WORKING)  # a determinant cannot be corrected later
     marginal.rungs[problems] += verdict.climb
     best.correction[problems] = (comparison.fine - comparison.coarse)[:, :, 0]
     best.error[problems], best.nodes[problems] = verdict.error, comparison.nodes

@@ -5,6 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rlpipe.engine import capacity
+
+MATRICES_AT_ONCE = 256  # cuSOLVER asks for half a megabyte of workspace for each, however small
+
 
 def each(x: Tensor) -> Tensor:
     """The number of each row of x."""
@@ -21,7 +25,11 @@ def symmetric(matrix: Tensor) -> Tensor:
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Eigenvalues in rising order, and their vectors as columns. What is not finite counts as zero."""
-    return torch.linalg.eigh(matrix.nan_to_num(0, 0, 0))
+    matrix = matrix.nan_to_num(0, 0, 0)
+    if matrix.device.type == "cpu" or matrix.dim() < 3:
+        return torch.linalg.eigh(matrix)
+    sizes, directions = zip(*map(torch.linalg.eigh, matrix.split(MATRICES_AT_ONCE * capacity("cuda"))), strict=True)
+    return torch.cat(sizes), torch.cat(directions)
 
 
 def spectral(matrix: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
