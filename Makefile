@@ -40,4 +40,4 @@ calibration: $(INSTALLED)
 # The figures in docs/performance.md. A peer that is not installed is left out.
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/kernel.py --large bandit2arm_delta igt_pvl_delta
-	for name in kernel hierarchical many_effects per_subject bayes recovery scaling; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in kernel hierarchical many_effects per_subject bayes recovery scaling gpu; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -1,6 +1,6 @@
-"""Each estimator, stage and awkward shape of data, at a small size, a usual one and ten times that, on one core.
+"""Each family, estimator, stage and awkward shape of data, at a small size, a usual one and ten times that, on one core.
 
-python benchmarks/scaling.py [start-up] [estimators] [stages] [shapes] [largest]
+python benchmarks/scaling.py [start-up] [estimators] [stages] [shapes] [families] [largest]
 """
 
 import json
@@ -11,6 +11,7 @@ import tempfile
 from argparse import ArgumentParser
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median_low
 from time import perf_counter
 
 import numpy as np
@@ -19,6 +20,7 @@ from common import seconds, show, simulated_study
 
 import rlpipe
 from rlpipe.engine.cpu import CpuKernel
+from rlpipe.families import FAMILIES
 
 ROOT = Path(__file__).absolute().parents[1]
 SCALES = (0.25, 1, 10)
@@ -50,6 +52,12 @@ def estimator(method):
     return lambda scale: case(learners(40 * scale, 100), priors, fit={"method": method})
 
 
+def on_own_task(name):
+    """The time includes simulating the data, which is a few per cent of it."""
+    study = {"models": {"m": {"family": name}}, "seed": 2027}
+    return lambda scale: (None, "fit", study | {"task": {"name": FAMILIES[name].task, "n_subjects": int(40 * scale)}})
+
+
 CASES = {
     "estimators": {method: estimator(method) for method in ("hierarchical", "mle", "map", "em", "bayes", "abc", "rnn")},
     "stages": {
@@ -73,11 +81,12 @@ CASES = {
         "A smooth": lambda scale: case(learners(40 * scale, 100), {"tau": "~ s(trial) + (1 | id)"}),
         "48 stimuli": lambda scale: case(learners(40 * scale, 240, "gng_m1", ["task.n_stimuli=48"]), family="gng_m1"),
     },
+    "families": {name: on_own_task(name) for name in FAMILIES},
 }
 
 
 def in_python(call, config):
-    """In a new process: the second call's seconds, the kernel's share of them, and the peak memory."""
+    """In a new process: a warm call's seconds, the kernel's share of them, and the peak memory."""
     spent, launch = [], CpuKernel.launch
 
     def timed(*arguments):
@@ -86,14 +95,14 @@ def in_python(call, config):
         spent.append(perf_counter() - began)
 
     CpuKernel.launch = timed
-    for _ in range(2):
+    runs = []
+    while len(runs) < 6 and sum(elapsed for elapsed, _ in runs) < 10:
         spent.clear()
         began = perf_counter()
         getattr(rlpipe, call)(config, threads=1, save=False)
-        if (elapsed := perf_counter() - began) > 5:  # so long that warming up makes no difference
-            break
+        runs.append((elapsed := perf_counter() - began, sum(spent) / elapsed))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return elapsed, sum(spent) / elapsed, peak
+    return *median_low(runs[1:] or runs), peak  # the first call warms up, unless it is so long that this is moot
 
 
 def command(*arguments, repeats=3):
@@ -106,8 +115,9 @@ def command(*arguments, repeats=3):
 
 def measure(made, scratch):
     frame, call, config = made
-    frame.write_parquet(scratch / "trials.parquet")
-    config = {"data": {"path": str(scratch / "trials.parquet"), "columns": COLUMNS}, **config}
+    if frame is not None:
+        frame.write_parquet(scratch / "trials.parquet")
+        config = {"data": {"path": str(scratch / "trials.parquet"), "columns": COLUMNS}, **config}
     (scratch / "study.yaml").write_text(json.dumps(config))
     with get_context("forkserver").Pool(1) as pool:
         return pool.apply(in_python, (call, scratch / "study.yaml"))
@@ -119,9 +129,10 @@ def table(cases, scratch):
         small, usual = (measure(make(scale), scratch) for scale in SCALES[:2])
         began = perf_counter()
         call = [sys.executable, "-m", "rlpipe", make(1)[1], "study.yaml", "--threads=1", "-q", f"--out={len(rows)}"]
-        subprocess.run(call, cwd=scratch, check=True)
+        assert subprocess.run(call, cwd=scratch).returncode < 2
         whole, large = perf_counter() - began, measure(make(SCALES[2]), scratch)
         times = (f"{time:.2f}" for time in (small[0], usual[0], whole, large[0]))
+        print(name, "done", file=sys.stderr)
         rows.append((name, *times, f"{large[0] / usual[0]:.1f}x", f"{large[1]:.0%}", f"{large[2]:,.0f}"))
     show(["Job", "Small (s)", "Usual", "As a command", "Ten times", "Growth", "In the kernel", "Peak (MB)"], rows)
 

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-DRAWS_AT_ONCE = 2**16  # keeps the hash's steps within the cache
+DRAWS_AT_ONCE = 2**18  # keeps the hash's steps within the cache
 
 
 def uniform(seed: int, purpose: str, *keys: ArrayLike) -> NDArray[np.float64]:

@@ -23,6 +23,11 @@ TABLES = {
 }
 """The tables that each stage can make."""
 
+ROW_KEYS = ("_file", "_row")
+"""The columns that say where in the data a trial stood."""
+MODEL_RECOVERY = "model recovery"
+"""Its name among what a run skipped."""
+
 ADVICE = {
     "not_converged": "The search did not settle. Try fewer subject effects, or other starting values.",
     "at_bound": "A parameter has run to the end of its range. Fix it there, or widen its bounds.",

@@ -25,7 +25,7 @@ Baseline = Annotated[
 def _shared_options(
     out: Annotated[Path | None, Option(help="The results folder. Default: results/<config name>.")] = None,
     seed: Annotated[int | None, Option(help="Overrides the config's seed.")] = None,
-    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the likelihood runs.")] = "auto",
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes a GPU if that is faster.")] = "auto",
     engine: Annotated[Literal["fused", "eager"], Option(help="Compiled, or plain PyTorch.")] = "fused",
     threads: Annotated[int | None, Option(help="Default: one for each core.")] = None,
     overrides: Annotated[list[str], Option("--set", metavar="KEY.PATH=VALUE", help="Change a config entry.")] = [],  # noqa: B006

@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from rlpipe.config.data import is_frame
+from rlpipe.config.fields import listed
 from rlpipe.config.text import decode
 from rlpipe.data.cells import tidied, widened
 from rlpipe.data.delimited import read_delimited
@@ -37,7 +38,7 @@ def read(source: Any, folder: Path, expected: Expected) -> Source:
         digest = hashlib.sha256(frame.select(plain).write_csv().encode())
         return Source(_stamped(frame, None), digest.hexdigest(), frozenset())
     frames, untyped, digest, problems = {}, set[str](), hashlib.sha256(), Problems()
-    for file, path in _expand([source] if isinstance(source, str) else source, folder).items():
+    for file, path in _expand(listed(source), folder).items():
         with problems.noted():
             frame, has_types, raw = _read_file(path, file, expected)
             digest.update(os.fsencode(file) + hashlib.sha256(raw).digest())

@@ -11,6 +11,7 @@ from rlpipe.data.cells import NUMBER_REMEDY, as_numbers, numbers
 from rlpipe.data.messages import holding
 from rlpipe.data.names import find
 from rlpipe.errors import InputError, Key
+from rlpipe.results import ROW_KEYS
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Trials:
     """Of the cues, slots and so on, for a family that learns about the elements of what is shown."""
     raw_behaviour: frozenset[str] = frozenset()
     """The part of `behaviour` that a response or a received payoff was computed from."""
+
+    @property
+    def origin(self) -> list[pl.Series]:
+        """Where in the data each row stood. A task's trials have none."""
+        return [self.table[name] for name in ROW_KEYS if name in self.table]
 
     @property
     def chance(self) -> pl.Series:

@@ -2,6 +2,7 @@
 
 import ctypes
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -15,6 +16,25 @@ from rlpipe.engine.kernel import COUNTS, optimised
 BLOCK = 128
 BYTES_PER_BATCH = 2**33  # with room for a batch on each of many threads
 SCRATCH_PER_BATCH = 2**27
+
+
+def why_no_gpu(*, fused: bool = True) -> str | None:
+    """The reason, and its remedy."""
+    if not torch.cuda.is_available():
+        return "PyTorch finds no GPU here. Use --device cpu, or a CUDA build of PyTorch."
+    if fused and not (find_spec("cuda") and find_spec("cuda.bindings")):
+        return "this needs the package cuda-bindings. Install rlpipe with its `cuda` extra."
+    if fused and torch.cuda.get_device_capability() < (7, 0):
+        return "this GPU is older than NVIDIA's Volta. Use --device cpu."
+    return None
+
+
+def has_fast_doubles() -> bool:
+    """Most cards but those for data centres are 32 or 64 times slower in float64, and no match for a few cores."""
+    from cuda.bindings import driver
+
+    ratio = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
+    return _driver("cuDeviceGetAttribute", ratio, _driver("cuDeviceGet", torch.cuda.current_device())) <= 4
 
 
 @cache

@@ -72,6 +72,8 @@ class Backend:
     engine: Literal["fused", "eager"] = "fused"
     device: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1
+    may_move: bool = False
+    """Whether work that a GPU would do faster may go to one."""
 
 
 class Engine(Protocol):

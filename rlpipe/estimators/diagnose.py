@@ -6,6 +6,7 @@ from itertools import compress
 import torch
 from torch import Tensor
 
+from rlpipe.errors import listing
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.search import Maximum
 from rlpipe.estimators.tensors import eigen, safe_inverse
@@ -33,7 +34,7 @@ def diagnose(model: Model, chart: Chart, best: Maximum) -> list[tuple[str, str |
     signs = torch.stack([best.converged, best.accurate, is_curved(chart, best.information)], 1)
     for k, (converged, accurate, sound) in enumerate(signs.tolist()):
         if reached := [text for text, where in bounds.items() if where[k]]:
-            found.append(("at_bound", f"{_listed(reached)}."))
+            found.append(("at_bound", f"{listing(reached)}."))
         elif not converged:
             found.append(("not_converged", None))
         elif not sound:
@@ -65,7 +66,7 @@ def _flat_direction(model: Model, chart: Chart, information: Tensor) -> str:
     ]
     errors = safe_inverse(information, 1e-12).diagonal()[: len(names)].sqrt()
     involved = list(dict.fromkeys(compress(names, (errors > 0.15 * errors.max()).tolist())))
-    return f"{_listed(involved)} {'trade off against each other' if len(involved) > 1 else 'hardly changes the fit'}."
+    return f"{listing(involved)} {'trade off against each other' if len(involved) > 1 else 'hardly changes the fit'}."
 
 
 def _collinear(model: Model) -> str | None:
@@ -78,8 +79,4 @@ def _collinear(model: Model) -> str | None:
             inflated += [
                 f"{name} (on {parameter})" for name, size in zip(plain, inflation, strict=True) if size > COLLINEAR
             ]
-    return f"{_listed(inflated)} are nearly collinear." if inflated else None
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return f"{listing(inflated)} are nearly collinear." if inflated else None

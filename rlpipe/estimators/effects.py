@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.result import long_table
-from rlpipe.formula import Design
+from rlpipe.formula import Design, level_label
 from rlpipe.model import Model
 
 CURVE_POINTS = 50
@@ -135,11 +135,7 @@ class _Effects:
     def _cells(grid: pl.DataFrame, rows: Tensor, by: list[str]) -> dict[tuple[str, ...], Tensor]:
         """The mean row for each combination of the variables `by`."""
         groups = grid.with_row_index("_place").group_by(by).agg("_place").sort(by).iter_rows()
-        return {tuple(map(_label, cell)): rows[members].mean(0) for *cell, members in groups}
-
-
-def _label(level: object) -> str:
-    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+        return {tuple(map(level_label, cell)): rows[members].mean(0) for *cell, members in groups}
 
 
 def _names(column: str, variable: str) -> bool:

@@ -1,6 +1,7 @@
 """What a family's function sees of one trial. The same calls score data and simulate it."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import reduce
 from typing import Literal
 
@@ -83,3 +84,11 @@ class Trial:
 
     def _if_scored(self, value: Tensor, otherwise: Tensor | float) -> Tensor:
         return value if self._always_scored else torch.where(self.scored, value, otherwise)
+
+
+def imagine(trial: Trial) -> Trial:
+    """A copy on which responses are drawn. What a step learns from it is to be thrown away, so any payoff will do."""
+    imagined = copy(trial)
+    imagined._simulating, imagined.responses, imagined.log_probs, imagined.records = True, {}, [], {}
+    vars(imagined)["reward"] = lambda role="reward": trial.scored.double()
+    return imagined

@@ -122,9 +122,9 @@ def _factor(values: Any, ref: object = None) -> Any:
     """`factor(x)` makes categories of numbers; `factor(x, ref='b')` also picks the reference level."""
     categories = values.astype("category")
     _check_levels(values.name, len(categories.cat.categories))
-    categories = categories.cat.rename_categories(_label)
+    categories = categories.cat.rename_categories(level_label)
     levels = list(categories.cat.categories)
-    first = levels[0] if ref is None else _label(ref)
+    first = levels[0] if ref is None else level_label(ref)
     if first not in levels:
         raise InputError(f"'{values.name}' has no level '{first}'. {suggest(first, levels)}")
     return categories.cat.reorder_categories([first, *(level for level in levels if level != first)])
@@ -137,7 +137,7 @@ def _check_levels(name: str, count: int) -> None:
         raise InputError(f"'{name}' has {count} levels, and the limit is {MAX_COLUMNS}. Should it be numeric?")
 
 
-def _label(level: object) -> str:
+def level_label(level: object) -> str:
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 

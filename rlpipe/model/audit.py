@@ -44,10 +44,7 @@ def audit(model: Model, code: OwnCode) -> None:
 
 def _start(model: Model) -> Tensor:
     """[subject, coefficient]"""
-    levels = [
-        model.starts.get(name, model.typical_predictor(name)) if column == INTERCEPT else 0.0
-        for name, column in model.predictors.coefficients
-    ]
+    levels = [model.start(name) if column == INTERCEPT else 0.0 for name, column in model.predictors.coefficients]
     return torch.tensor(levels, dtype=torch.float64).repeat(len(model.subjects), 1)
 
 

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rlpipe.config.fields import listed
 from rlpipe.data import Trials
 from rlpipe.data.names import matching
 from rlpipe.draws import uniform
@@ -27,8 +28,8 @@ from rlpipe.model.spec import Free, Spec
 Payoffs = Callable[[Trials, Sequence[int], int], Coded]
 """Draws a schedule on some trials, for each of some replicates, from a seed."""
 
-# Enough in a batch to outweigh Python's overhead, and few enough to bound memory and keep threads busy.
-SUBJECTS_AT_ONCE = 2000
+# Enough in a batch to outweigh Python's overhead, and few enough to bound memory.
+SUBJECTS_AT_ONCE = 5000
 TRIALS_AT_ONCE = 1_000_000
 
 
@@ -79,7 +80,7 @@ class Model:
 
     @property
     def sets_at_once(self) -> int:
-        """How many simulated data sets to fit in one batch."""
+        """How many simulated data sets there is room for in one batch."""
         room = capacity(self.backend.device)
         return max(1, min(room * SUBJECTS_AT_ONCE // len(self.subjects), room * TRIALS_AT_ONCE // len(self.rows)))
 
@@ -202,11 +203,10 @@ class Model:
     def trace(self, coefficients: Tensor) -> pl.DataFrame:
         """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
         self.require_likelihood()
-        learner, engine, data = self.prepare("trace")
-        values = self._on_all_rows(engine.outputs(data, coefficients), 1)[0]
-        frame = pl.from_numpy(values, ["loglik", *learner.outputs], orient="row").fill_nan(None)
+        values = self.run("trace", coefficients[None])
+        frame = pl.DataFrame({name: own[0] for name, own in values.items()}, nan_to_null=True)
         loglik = pl.when(self.trials.coded["scored"]).then("loglik")
-        return frame.select(*learner.outputs, p=loglik.exp(), loglik=loglik)
+        return frame.select(pl.exclude("loglik"), p=loglik.exp(), loglik=loglik)
 
     def simulate(
         self, coefficients: Tensor, replicates: Sequence[int], seed: int, schedule: Coded | None = None
@@ -221,11 +221,24 @@ class Model:
         keys = np.asarray(replicates)[:, None], unit, np.arange(len(unit)) - _run_starts(unit)[unit]
         columns = self.learner("simulate").columns
         draws = {name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"}
-        learner, engine, data = self.prepare("simulate", len(replicates), {**(schedule or {}), **draws})
-        values = self._on_all_rows(engine.outputs(data, coefficients.flatten(0, 1)), len(replicates))
-        values[:, self.trials.coded["missed"].to_numpy()] = math.nan
+        simulated = self.run("simulate", coefficients, {**(schedule or {}), **draws})
+        del simulated["loglik"]
+        for values in simulated.values():
+            values[:, self.trials.coded["missed"].arg_true().to_numpy()] = math.nan
         # The schedule goes along, so that a refit sees the same payoffs.
-        return dict(schedule or {}) | {name: values[:, :, k] for k, name in enumerate(learner.outputs, 1)}
+        return dict(schedule or {}) | simulated
+
+    def run(self, task: Task, coefficients: Tensor, given: Coded | None = None) -> dict[str, Array]:
+        """`loglik` and the task's outputs [data set, row], at coefficients [data set, subject, coefficient].
+
+        They are NaN on the rows that the family does not see.
+        """
+        learner, engine, data = self.prepare(task, len(coefficients), given)
+        values = engine.outputs(data, coefficients.flatten(0, 1)).unflatten(0, (len(coefficients), -1)).numpy()
+        if not isinstance(self._selection, slice):
+            seen, values = values, np.full((len(values), self.trials.coded.height, values.shape[2]), math.nan)
+            values[:, self.rows] = seen
+        return {name: values[:, :, k] for k, name in enumerate(["loglik", *learner.outputs])}
 
     def learner(self, task: Task) -> Learner:
         return learner_for(self._structure, task)
@@ -288,18 +301,10 @@ class Model:
         if by == "shown" and self.trials.counts:
             labels = [pl.Series(self._coded(f"_cue_{k}")) for k in range(self._structure.n_slots)]
         else:
-            labels = [self._column(name).cast(pl.String) for name in ([names] if isinstance(names, str) else names)]
+            labels = [self._column(name).cast(pl.String) for name in listed(names)]
         stacked = pl.DataFrame({"label": pl.concat(labels), "sequence": np.tile(self.sequences, len(labels))})
         codes = stacked.select(pl.col("label").rank("dense").over("sequence") - 1).to_series().to_numpy()
         return codes.astype(np.int64).reshape(len(labels), -1)
-
-    def _on_all_rows(self, outputs: Tensor, n_sets: int) -> Array:
-        found = outputs.numpy().reshape(n_sets, len(self.rows), -1)
-        if isinstance(self._selection, slice):
-            return found
-        values = np.full((n_sets, self.trials.coded.height, outputs.shape[1]), math.nan)
-        values[:, self.rows] = found
-        return values
 
     @cached_property
     def _selection(self) -> NDArray[np.int64] | slice:

@@ -127,4 +127,6 @@ def _follow_ties(name: str, forms: Mapping[str, Free | float | str], family: Fam
             ring = " = ".join([*chain, form])
             raise InputError(f"the ties go round in a ring: {ring}. Give one a formula.", ("parameters", name))
         chain.append(form)
+    if len(chain) > 1 and isinstance(form, float):
+        check_inside(form, family.parameters[name].link, "parameters", name, closed=True)
     return chain[-1] if len(chain) > 1 and isinstance(form, Free) else form

@@ -133,8 +133,9 @@ def _run(
         config = config.model_copy(update={"output": Path(out)})
 
     with _without_garbage_collection():
+        from rlpipe.pipeline.devices import choose_backend
         from rlpipe.pipeline.recovery import Work, parse_shard, read_baseline
-        from rlpipe.pipeline.runner import choose_backend, run_config
+        from rlpipe.pipeline.runner import run_config
         from rlpipe.reporting.terminal import Terminal
 
     backend = choose_backend(options.get("engine", "fused"), options.get("device", "auto"), options.get("threads"))

@@ -12,15 +12,13 @@ from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.model import Model
 from rlpipe.pipeline.study import Study
-from rlpipe.results import Results
+from rlpipe.results import MODEL_RECOVERY, Results
 from rlpipe.studies.comparison import plan_comparison
 from rlpipe.studies.design import draw_schedule
 from rlpipe.studies.fitting import fitted_population
 from rlpipe.studies.matching import check_readable
 from rlpipe.studies.population import Population
 from rlpipe.studies.recovery import Candidate, Case
-
-MODEL_RECOVERY = "model recovery"
 
 
 class RecoveryPlan:
@@ -57,12 +55,13 @@ class RecoveryPlan:
         if len(names) < 2 or self.study.why_not_simulated():
             return []
         try:
-            plan_comparison(self.config.model_copy(update={"compare": Compare(models=names)}), self.study.models)
+            among = self.config.model_copy(update={"compare": Compare(models=names)})
+            plan_comparison(among, self.study.models, "recovery.fit")
             if not self.asked.fit:
                 for generating in (name for name in names if name in (self.asked.generate or names)):
                     self._check_readable(generating, {name: self.study.models[name] for name in names})
         except InputError as error:
-            self.skipped[MODEL_RECOVERY] = str(error).partition(". Make them agree")[0].rstrip(".") + "."
+            self.skipped[MODEL_RECOVERY] = str(error)
             return []
         return names
 

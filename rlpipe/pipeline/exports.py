@@ -13,11 +13,10 @@ from rlpipe.config.fields import listed
 from rlpipe.data import load_table
 from rlpipe.errors import InputError, suggest
 from rlpipe.pipeline.folder import open_results
-from rlpipe.results import Results
+from rlpipe.results import ROW_KEYS, Results
 
 REGRESSORS = "regressors"
 ON_REQUEST = ("simulations", REGRESSORS)
-KEYS = ["_file", "_row"]
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS, EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
 
@@ -59,10 +58,10 @@ def regressors(results: Results) -> pl.DataFrame:
     table = _source(results)
     for (model,), trace in results.trace.group_by("model", maintain_order=True):
         labels = "model", "subject", "session", "trial", *results.run["models"][model]["fit"].get("by", ())
-        values = [column.name for column in trace.drop(*labels, *KEYS, strict=False) if column.count()]
-        own = trace.select(*KEYS, *(pl.col(name).alias(f"{model}_{name}") for name in values))
-        table = table.join(own, KEYS, "left", suffix="_fitted", maintain_order="left")
-    return table.select(*KEYS, pl.exclude(*KEYS, "_line"))
+        values = [column.name for column in trace.drop(*labels, *ROW_KEYS, strict=False) if column.count()]
+        own = trace.select(*ROW_KEYS, *(pl.col(name).alias(f"{model}_{name}") for name in values))
+        table = table.join(own, ROW_KEYS, "left", suffix="_fitted", maintain_order="left")
+    return table.select(*ROW_KEYS, pl.exclude(*ROW_KEYS, "_line"))
 
 
 def _source(results: Results) -> pl.DataFrame:

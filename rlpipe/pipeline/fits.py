@@ -6,6 +6,7 @@ from typing import Any
 from rlpipe.config import Stage
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS
+from rlpipe.estimators.effort import Job
 from rlpipe.pipeline.study import Study
 from rlpipe.studies.comparison import Comparison, plan_comparison
 from rlpipe.studies.parts import Part, parts_of
@@ -32,6 +33,10 @@ class FitPlan:
         if split := next((name for name in study.models if config.fit_of(name).by), None):
             reason = f"fit.by makes several fits of {split}, not one to simulate from. Use data.filter for one of them."
             self.skipped |= dict.fromkeys(AFTER_FIT, reason)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [(part.model, self.config.fit_of(name), 1) for name, parts in self.parts.items() for part in parts]
 
     def possible(self, stages: list[Stage], asked: Collection[Stage] | None) -> list[Stage]:
         for stage in (stage for stage in asked or () if stage in self.skipped):

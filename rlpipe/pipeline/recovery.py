@@ -13,9 +13,9 @@ from rlpipe.errors import InputError
 from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.chunks import Chunk, Chunks
 from rlpipe.pipeline.folder import open_results
-from rlpipe.pipeline.workers import on_cluster, on_threads
+from rlpipe.pipeline.workers import n_workers, on_cluster, on_threads
 from rlpipe.reporting.terminal import Terminal
-from rlpipe.results import Frame, Results
+from rlpipe.results import Frame
 from rlpipe.studies.coverage import confusion_table, coverage_table, status_table, subject_table, tradeoff_table, wins
 from rlpipe.studies.fitting import Tables
 from rlpipe.studies.gate import JUDGED, gate_table
@@ -52,8 +52,7 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def run_replicates(plan: RecoveryPlan, fits: Results, store: Chunks, work: Work, terminal: Terminal) -> list[Case]:
-    cases, n_rep, threads = plan.cases(fits), plan.asked.n_rep, plan.study.backend.threads
+def missing_replicates(cases: Sequence[Case], n_rep: int, store: Chunks, work: Work, terminal: Terminal) -> list[Chunk]:
     for folder in work.merged:
         store.take_from(folder)
     wanted = [_share(n_rep, k, len(cases), *(work.shard or (1, 1))) for k in range(len(cases))]
@@ -66,16 +65,20 @@ def run_replicates(plan: RecoveryPlan, fits: Results, store: Chunks, work: Work,
             f"{cases[case].labels['generating']}. Name every shard's folder, and give the shards' --n-rep."
         )
     terminal.show_replicates(n_wanted, n_missing)
+    return gaps
+
+
+def run_replicates(cases: Sequence[Case], gaps: list[Chunk], store: Chunks, work: Work, terminal: Terminal) -> None:
+    threads = n_workers(cases[0].population.model.backend)
     chunks = [chunk for gap in gaps for chunk in _split(gap, work.chunk_size or cases[gap.case].at_once, threads)]
     if store.place:
         store.place.mkdir(parents=True, exist_ok=True)  # so that merge knows even a shard with nothing to do
     if chunks:
         finished = on_cluster(cases, chunks, work.scheduler) if work.scheduler else on_threads(cases, chunks, threads)
-        with terminal.progress("Recovering", n_missing) as advance:
+        with terminal.progress("Recovering", sum(len(gap.replicates) for gap in gaps)) as advance:
             for chunk, rows in finished:
                 store.save(chunk, rows)
                 advance(len(chunk.replicates))
-    return cases
 
 
 def recovery_tables(

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -17,18 +16,21 @@ import torch
 from rlpipe.config import Config, Stage
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError
+from rlpipe.estimators.effort import Job
 from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.chunks import Chunks, discard
+from rlpipe.pipeline.devices import backend_for, plain_memory_errors
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.folder import FORMAT_VERSION, Files, commit, locked, open_results, snapshot
 from rlpipe.pipeline.mistakes import every_mistake
 from rlpipe.pipeline.plan import check_stages, fingerprint, fingerprints, with_prerequisites
-from rlpipe.pipeline.recovery import Work, recovery_tables, run_replicates
-from rlpipe.pipeline.stages import run_stage
+from rlpipe.pipeline.recovery import Work, missing_replicates, recovery_tables, run_replicates
+from rlpipe.pipeline.stages import fit_stage, simulate_stage
 from rlpipe.pipeline.study import Study
 from rlpipe.pipeline.understood import describe
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import TABLES, Frame, Results
+from rlpipe.studies.recovery import Case
 
 NOTHING = Results({"stages": {}}, {})
 
@@ -36,7 +38,7 @@ NOTHING = Results({"stages": {}}, {})
 def run_config(
     config: Config, asked: Sequence[Stage] | None, backend: Backend, terminal: Terminal, save: bool, work: Work
 ) -> Results:
-    with _one_torch_thread():
+    with _one_torch_thread(), plain_memory_errors():
         began = perf_counter()
         try:
             study = Study(config, backend)
@@ -147,16 +149,31 @@ class Run:
             fits = snapshot(folder, ("fits", "estimates", "coefficients")) or NOTHING
             if fits.run["stages"].get("fit", {}).get("fingerprint") != self.wanted["fit"]:
                 fits = self.stages(["fit"], NOTHING)[0]
-        run_replicates(self.recovery, fits, Chunks(folder, self.wanted["replicates"]), self.work, self.terminal)
+        self._replicates(fits)
         self.terminal.show_shard(folder)
         return Results(self.record, {}, folder)
 
     def _tables(self, stage: str, results: Results) -> Mapping[str, Frame]:
-        if stage != "recovery":
-            return run_stage(stage, self.study, self.plan, results, self.terminal)
-        store = Chunks(self.folder, self.wanted["replicates"])
-        cases = run_replicates(self.recovery, results, store, self.work, self.terminal)
-        return recovery_tables(self.recovery, cases, store, self.work.baseline)
+        if stage == "fit":
+            return fit_stage(self.study, self.plan, self._backend_for(self.plan.jobs), self.terminal)
+        if stage == "simulate":
+            return simulate_stage(self.study, results, self.terminal)
+        return recovery_tables(self.recovery, *self._replicates(results), self.work.baseline)
+
+    def _replicates(self, fits: Results) -> tuple[list[Case], Chunks]:
+        """Run those that are missing."""
+        cases, store = self.recovery.cases(fits), Chunks(self.folder, self.wanted["replicates"])
+        gaps = missing_replicates(cases, self.recovery.asked.n_rep, store, self.work, self.terminal)
+        jobs = [job for gap in gaps for job in cases[gap.case].jobs(len(gap.replicates))]
+        backend = self._backend_for([] if self.work.scheduler else jobs)  # what this machine has says nothing of theirs
+        cases = [case.on(backend) for case in cases]
+        run_replicates(cases, gaps, store, self.work, self.terminal)
+        return cases, store
+
+    def _backend_for(self, jobs: list[Job]) -> Backend:
+        if (backend := backend_for(self.study.backend, jobs)).device == "cuda":
+            self.record["device"] = backend.device
+        return backend
 
 
 def _record(study: Study, plan: FitPlan, skipped: Mapping[str, str], seconds: float) -> dict[str, Any]:
@@ -184,20 +201,6 @@ def _record(study: Study, plan: FitPlan, skipped: Mapping[str, str], seconds: fl
 def _versions() -> dict[str, str]:
     packages = ("rlpipe", "torch", "llvmlite", "numpy", "scipy", "polars", "formulaic")
     return {"python": platform.python_version()} | {package: version(package) for package in packages}
-
-
-def choose_backend(engine: str, device: str, threads: int | None) -> Backend:
-    if engine not in ("fused", "eager"):
-        raise InputError(f"there is no engine '{engine}'. Choose fused or eager.")
-    if device not in ("auto", "cpu", "cuda"):
-        raise InputError(f"there is no device '{device}'. Choose auto, cpu or cuda.")
-    if device == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda: PyTorch finds no GPU here. Use --device cpu, or a CUDA build of PyTorch.")
-    if device == "cuda" and engine == "fused" and not (find_spec("cuda") and find_spec("cuda.bindings")):
-        raise InputError("--device cuda needs the package cuda-bindings. Install rlpipe with its `cuda` extra.")
-    if threads is not None and not 1 <= threads <= 1024:
-        raise InputError(f"cannot use {threads} threads. Choose from 1 to 1024.")
-    return Backend(engine, "cuda" if device == "cuda" else "cpu", threads or torch.get_num_threads())  # type: ignore[arg-type]
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """What the stages `fit` and `simulate` compute."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
+from rlpipe.engine import Backend
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
@@ -17,14 +19,15 @@ from rlpipe.studies.replay import Fitted, replay_tables
 ByModel = Iterator[tuple[str, Tables]]
 
 
-def run_stage(stage: str, study: Study, plan: FitPlan, earlier: Results, terminal: Terminal) -> Tables:
-    """Each of the stage's tables, over all models."""
-    if stage == "simulate":
-        return _over_models(_simulate(study, earlier, terminal))
-    tables = _over_models(_fit(plan, terminal))
+def fit_stage(study: Study, plan: FitPlan, backend: Backend, terminal: Terminal) -> Tables:
+    tables = _over_models(_fit(plan, backend, terminal))
     tables |= _over_models(_one_step(study, tables))
     evidence = tables.pop("evidence", pl.DataFrame())
     return tables | (plan.comparison.tables(tables["fits"], evidence) if plan.comparison else {})
+
+
+def simulate_stage(study: Study, earlier: Results, terminal: Terminal) -> Tables:
+    return _over_models(_simulate(study, earlier, terminal))
 
 
 def _over_models(made: ByModel) -> Tables:
@@ -34,11 +37,12 @@ def _over_models(made: ByModel) -> Tables:
     return stack({name: labelled(table, model) for name, table in tables.items()} for model, tables in made)
 
 
-def _fit(plan: FitPlan, terminal: Terminal) -> ByModel:
+def _fit(plan: FitPlan, backend: Backend, terminal: Terminal) -> ByModel:
     for name, parts in plan.parts.items():
         with terminal.progress(f"Fitting {name}", len(parts) if len(parts) > 1 else None) as advance:
             for part in parts:
-                yield name, part.tables(plan.config.fit_of(name), plan.config.seed, plan.folds(name))
+                placed = replace(part, model=part.model.on(backend))
+                yield name, placed.tables(plan.config.fit_of(name), plan.config.seed, plan.folds(name))
                 advance(1)
 
 

@@ -14,12 +14,18 @@ import polars as pl
 import torch
 
 import rlpipe
+from rlpipe.engine import Backend
 from rlpipe.errors import InputError
 from rlpipe.pipeline.chunks import Chunk
 from rlpipe.studies.recovery import Case
 
 Finished = Iterator[tuple[Chunk, pl.DataFrame]]
 CONNECT_SECONDS = 10
+GPU_FEEDERS = 4  # threads that simulate payoffs and launch work; more would only wait for each other
+
+
+def n_workers(backend: Backend) -> int:
+    return backend.threads if backend.device == "cpu" else min(backend.threads, GPU_FEEDERS)
 
 
 def on_threads(cases: Sequence[Case], chunks: Sequence[Chunk], threads: int) -> Finished:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rlpipe.errors import listing
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.formula import INTERCEPT
 from rlpipe.reporting import simulation_based
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import MAX_PARTS, View, within
-from rlpipe.reporting.wording import count, interval, listing, number, quantity
+from rlpipe.reporting.wording import count, interval, number, quantity
 
 FLAGS = {"at_bound": "an estimate on a bound", "flat": "an estimate that the data leave undetermined"}
 

@@ -5,29 +5,29 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlpipe.config import Sweep
+from rlpipe.errors import listing
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.reporting import study
 from rlpipe.reporting.blocks import Block, Figure, Grid, Note, Verdict
 from rlpipe.reporting.charts import arrange, heat_map
 from rlpipe.reporting.recovery import MIN_REPLICATES
 from rlpipe.reporting.view import within
-from rlpipe.reporting.wording import count, listing, percent, sentence, share_range
-from rlpipe.results import Results
+from rlpipe.reporting.wording import count, percent, sentence, share_range
+from rlpipe.results import MODEL_RECOVERY, Results
 
 QUESTION = "Can the models be told apart?"
-NAME = "model recovery"
 """Its key in the record of what was skipped."""
 MIN_SHARE = 0.7
 MAX_DRAWN = 8
 
 
 def was_tried(results: Results) -> bool:
-    return "confusion" in results or NAME in results.run["skipped"]
+    return "confusion" in results or MODEL_RECOVERY in results.run["skipped"]
 
 
 def verdict(results: Results) -> Verdict:
     if "confusion" not in results:
-        return study.why_absent(results.run, NAME)
+        return study.why_absent(results.run, MODEL_RECOVERY)
     table = results.confusion
     own = table.filter(pl.col("generating") == pl.col("fitted"))
     if own.is_empty():

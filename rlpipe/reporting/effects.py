@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rlpipe.errors import listing
 from rlpipe.reporting.blocks import Block, Figure, Grid, Note
 from rlpipe.reporting.charts import MAX_PANELS, WIDTH, arrange, axis, dots, mark, names, panel
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import count, cut_remark, interval, listing, number, p_value, with_interval
+from rlpipe.reporting.wording import count, cut_remark, interval, number, p_value, with_interval
 
 MAX_ROWS = 30
 HELD = "Other factors are averaged over with equal weights, and other covariates held at their means."

@@ -1,10 +1,11 @@
 """How a model was estimated, for the methods paragraph."""
 
+from rlpipe.errors import listing
 from rlpipe.estimators.bayes import POPULATION_LIMITS, SUBJECT_LIMITS, WARMUP
 from rlpipe.estimators.multistart import default_starts
 from rlpipe.reporting import fit, posterior, priors
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import Row, count, listing, sentences
+from rlpipe.reporting.wording import Row, count, sentences
 
 RULES = {
     "quadrature": "Each subject's rule began as Gauss-Hermite and was refined, if need be to a sinh-stretched "

@@ -23,6 +23,7 @@ from rlpipe.reporting.charts import (
 )
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import cut_remark, quantity
+from rlpipe.results import ROW_KEYS
 
 # More marks than these would only hide each other, and swell the file.
 MAX_SUBJECTS = 200
@@ -30,7 +31,7 @@ MAX_TRIALS = 200
 
 KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads, on the link scale", "cor": "Correlations"}
 DOTTED_IF_CUT = {"condition": {"test": "datum.cut", "value": [2, 3]}, "value": [1, 0]}
-TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", "_file", "_row")
+TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", *ROW_KEYS)
 
 
 def forest(view: View) -> Iterator[Figure]:

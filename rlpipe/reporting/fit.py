@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from rlpipe.errors import listing
 from rlpipe.reporting import alone, estimates, posterior
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import MAX_PARTS, View, within
-from rlpipe.reporting.wording import Row, count, listing, number, quantity, with_interval
+from rlpipe.reporting.wording import Row, count, number, quantity, with_interval
 from rlpipe.results import advice
 
 INTEGRATION = {

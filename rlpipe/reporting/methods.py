@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
+from rlpipe.errors import listing
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.reporting import estimation, recovery, replay, study
 from rlpipe.reporting.blocks import Block, Facts, Note
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import Row, count, listing, sentences, settings
+from rlpipe.reporting.wording import Row, count, sentences, settings
 
 REFERENCES = {
     "Huys et al., 2011": "Huys, Q. J. M., Cools, R., Gölzer, M., Friedel, E., Heinz, A., Dolan, R. J., & Dayan, P. "

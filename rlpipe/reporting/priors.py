@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from rlpipe.errors import listing
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note
-from rlpipe.reporting.wording import Row, listing, quantity
+from rlpipe.reporting.wording import Row, quantity
 
 WITHOUT_PRIORS = ("mle", "em")
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from rlpipe.errors import listing
 from rlpipe.formula import INTERCEPT
 from rlpipe.reporting import replay
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import MISSING, Row, count, listing, number, percent, quantity, sentences, share_range
+from rlpipe.reporting.wording import MISSING, Row, count, number, percent, quantity, sentences, share_range
 from rlpipe.studies.coverage import wilson
 from rlpipe.studies.recovery import RAN_OFF
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from rlpipe.config.fields import listed
+from rlpipe.errors import listing
 from rlpipe.reporting import priors
 from rlpipe.reporting.blocks import Block, Facts, Grid, Heading, Note, Verdict
-from rlpipe.reporting.wording import Row, column_roles, count, listing, sentence, settings
+from rlpipe.reporting.wording import Row, column_roles, count, sentence, settings
 
 
 def overview(record: Row, with_skipped: bool) -> Iterator[Block]:
@@ -37,7 +39,7 @@ def data_source(record: Row) -> str:
         return f"simulated by model {next(iter(record['models']))} on the {config['task']['name']} task"
     paths = config["data"]["path"]
     # A report gets passed on, so it names the files but not the folders around them.
-    return listing([path.replace("\\", "/").split("/")[-1] for path in ([paths] if isinstance(paths, str) else paths)])
+    return listing([path.replace("\\", "/").split("/")[-1] for path in listed(paths)])
 
 
 def _data_facts(about: Row) -> dict[str, str]:

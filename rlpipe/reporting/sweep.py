@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from rlpipe.errors import listing
 from rlpipe.reporting import recovery
 from rlpipe.reporting.blocks import Block, Facts, Grid, Note, Verdict
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import Row, listing, percent, quantity, sentences
+from rlpipe.reporting.wording import Row, percent, quantity, sentences
 from rlpipe.results import part_name
 from rlpipe.studies.coverage import QUANTITY
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlpipe.errors import listing
+
 if TYPE_CHECKING:
     from rlpipe.results import Results
 
@@ -55,7 +57,6 @@ class Terminal:
         if self.quiet:
             return
         from rlpipe.reporting.console import show_line
-        from rlpipe.reporting.wording import listing
 
         show_line(f"\nResults: {folder}")
         if "report" in record["stages"]:

@@ -8,7 +8,6 @@ from typing import Any
 Row = Mapping[str, Any]
 
 MISSING = "n/a"
-MAX_LISTED = 10
 # Control codes can drive a terminal or break an SVG; the direction overrides can reorder a row of numbers.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -67,12 +66,6 @@ def count(n: int, noun: str) -> str:
 def cut_remark(most: int, n: int, nouns: str) -> str:
     """To add to a caption, if there was not room for all."""
     return f" Shown are the first {most} of {n:,} {nouns}." if n > most else ""
-
-
-def listing(items: Sequence[str]) -> str:
-    if len(items) > MAX_LISTED:
-        items = [*items[: MAX_LISTED - 1], f"{len(items) - MAX_LISTED + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def sentence(text: str) -> str:

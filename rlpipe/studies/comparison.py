@@ -61,7 +61,7 @@ class Comparison:
         return tables | ({"ratio_tests": pl.concat(tests, how="diagonal_relaxed")} if tests else {})
 
 
-def plan_comparison(config: Config, models: Mapping[str, Model]) -> Comparison:
+def plan_comparison(config: Config, models: Mapping[str, Model], listed_in: str = "compare.models") -> Comparison:
     """Raises if the models cannot be compared. Errors' keys are relative to `compare`."""
     asked = config.compare or Compare()
     for name in asked.models or ():
@@ -75,7 +75,7 @@ def plan_comparison(config: Config, models: Mapping[str, Model]) -> Comparison:
         if reason := _difference(models[first], settings[first], models[name], settings[name]):
             raise InputError(
                 f"{first} and {name} cannot be compared: {reason}. Make them agree, or list the models to compare in "
-                "compare.models."
+                f"{listed_in}."
             )
     method = settings[first].method
     if not ESTIMATORS[method].comparable:
@@ -111,7 +111,7 @@ def _responses(model: Model) -> list[str]:
 
 def _scored_rows(model: Model) -> pl.DataFrame:
     trials = model.trials
-    rows = trials.coded.select("subject").hstack([c for c in trials.table if c.name in ("_file", "_row")])
+    rows = trials.coded.select("subject").hstack(trials.origin)
     return rows.filter(trials.coded["scored"]).sort(rows.columns)
 
 

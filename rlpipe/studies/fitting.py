@@ -27,8 +27,7 @@ def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimate
     terms = pl.DataFrame(list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row")
     subjects, parameters = subject_labels(model)
     fits = _fit_row(model, found) if found.subject_fits is None else _subject_rows(model, found.subject_fits, trace)
-    deviance, n_par = -2 * pl.col("loglik"), pl.col("n_par")
-    fits = fits.with_columns(aic=deviance + 2 * n_par, bic=deviance + pl.col("n_obs").log() * n_par, **effort)
+    fits = fits.with_columns(*criteria(pl.col("n_par"), pl.col("n_obs")), **effort)
     first = ["subject", "loglik", "n_obs", "n_par", "aic", "bic", "status", "seconds", "engine"]
     tables = {
         "fits": fits.with_columns(pl.col("seconds") / fits.height).select(*first, pl.exclude(first)),
@@ -37,6 +36,11 @@ def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimate
         "coefficients": long_table(found.coefficients[0, :, :, None], ["estimate"], subjects, terms),
     }
     return tables | ({} if trace is None else {"trace": trace}) | dict(found.tables), found
+
+
+def criteria(n_par: pl.Expr, n_obs: pl.Expr) -> list[pl.Expr]:
+    deviance = -2 * pl.col("loglik")
+    return [(deviance + 2 * n_par).alias("aic"), (deviance + n_obs.log() * n_par).alias("bic")]
 
 
 def estimates_table(model: Model, quantities: list[Quantity], population: Tensor) -> pl.DataFrame:
@@ -97,6 +101,5 @@ def _subject_rows(model: Model, fits: pl.DataFrame, trace: pl.DataFrame | None) 
 
 
 def _trace(model: Model, coefficients: Tensor) -> pl.DataFrame:
-    trials = model.trials
-    source = [column for column in trials.table if column.name in ("_file", "_row")]
-    return trials.coded.select("subject", "session", "trial").hstack(model.trace(coefficients)).hstack(source)
+    keys = model.trials.coded.select("subject", "session", "trial")
+    return keys.hstack(model.trace(coefficients)).hstack(model.trials.origin)

@@ -13,13 +13,14 @@ from rlpipe.estimators import Quantity, correlation_of
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Coded, Model
 from rlpipe.model.predictors import Array
+from rlpipe.results import ROW_KEYS
 from rlpipe.studies.population import Population
 
 
 def check_readable(generating: Model, fitted: Model, scheduled: Collection[str] | None) -> None:
     """`scheduled` names the payoffs that a task draws, if there is one."""
     ours, theirs = fitted.trials, generating.trials
-    columns = [name for name in ("_file", "_row") if name in ours.table and name in theirs.table]
+    columns = [name for name in ROW_KEYS if name in ours.table and name in theirs.table]
     if not (ours.coded["scored"].equals(theirs.coded["scored"]) and ours.table[columns].equals(theirs.table[columns])):
         raise InputError("they score different trials, or take them in different orders")
     if ours.counts and not theirs.counts:

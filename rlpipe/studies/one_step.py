@@ -1,7 +1,6 @@
 """Check a fit where no one can say what another choice would have paid: each trial is drawn after the real ones."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from functools import wraps
 
@@ -10,6 +9,7 @@ import numpy as np
 from rlpipe.draws import uniform
 from rlpipe.families import Family, Trial
 from rlpipe.families.base import State, Values
+from rlpipe.families.trial import imagine
 from rlpipe.model import Model
 from rlpipe.studies.behaviour import Behaviour
 from rlpipe.studies.fitting import Tables
@@ -32,13 +32,8 @@ def one_step_tables(fitted: Fitted, by: Sequence[str], seed: int) -> Tables:
     for sims in batches(model, N_SIM):
         keys = np.asarray(sims)[:, None], np.arange(height)
         draws = {name: uniform(seed, f"one step {name}", *keys) for source, name in learner.columns if source == "draw"}
-        _, engine, data = drawing.prepare("trace", len(sims), draws)
-        outputs = engine.outputs(data, draw(sims).flatten(0, 1)).numpy().reshape(len(sims), len(model.rows), -1)
-        drawn = {}
-        for k, name in enumerate(learner.outputs, 1):
-            if name.startswith(PREFIX):
-                drawn[role := name.removeprefix(PREFIX)] = np.zeros((len(sims), height))
-                drawn[role][:, model.rows] = outputs[:, :, k]
+        outputs = drawing.run("trace", draw(sims), draws)
+        drawn = {name.removeprefix(PREFIX): own for name, own in outputs.items() if name.startswith(PREFIX)}
         summaries.append(behaviour.summarise(drawn))
     return {"one_step": against_data(behaviour, summaries)}
 
@@ -48,10 +43,7 @@ def _drawing(family: Family) -> Family:
 
     @wraps(family.step)
     def step(s: State, p: Values, trial: Trial) -> None:
-        imagined = copy(trial)
-        vars(imagined).update(_simulating=True, responses={}, log_probs=[], records={})
-        # What it learns from its draw is thrown away, so any payoff will do.
-        vars(imagined)["reward"] = lambda role="reward": trial.scored.double()
+        imagined = imagine(trial)
         family.step(type(s)(**{name: value.clone() for name, value in vars(s).items()}), p, imagined)
         family.step(s, p, trial)
         trial.records = {PREFIX + role: value for role, value in imagined.responses.items()}

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from rlpipe.config import Fit, Simulate
+from rlpipe.engine import Backend
 from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, Estimates, Quantity, estimate, long_table, quantity_labels
+from rlpipe.estimators.effort import Job, sets_at_once
 from rlpipe.model import Coded, Model
 from rlpipe.studies.design import draw_schedule
-from rlpipe.studies.fitting import estimates_table, subject_labels
+from rlpipe.studies.fitting import criteria, estimates_table, subject_labels
 from rlpipe.studies.matching import as_read_by, true_quantities, true_subjects
 from rlpipe.studies.population import Population
 from rlpipe.studies.replay import Fitted, replay_replicate
@@ -67,9 +69,15 @@ class Case:
 
     @property
     def at_once(self) -> int:
-        if any(own.settings.method == "bayes" or own.settings.intervals == "bootstrap" for own in self.candidates):
-            return 1  # these gain nothing from a batch, and each replicate is worth saving
-        return self.population.model.sets_at_once
+        return min(sets_at_once(candidate.model, candidate.settings) for candidate in self.candidates)
+
+    def jobs(self, n_rep: int) -> list[Job]:
+        return [(own.model, own.settings, -(-n_rep // self._every(own))) for own in self.candidates]
+
+    def on(self, backend: Backend) -> "Case":
+        population = replace(self.population, model=self.population.model.on(backend))
+        candidates = [replace(candidate, model=candidate.model.on(backend)) for candidate in self.candidates]
+        return replace(self, population=population, candidates=candidates)
 
     def simulate(self, replicates: Sequence[int]) -> tuple[Tensor, Coded]:
         """The true coefficients, and the data."""
@@ -93,13 +101,11 @@ class Case:
         """In the columns `ROWS`."""
         generating, numbers = self.population.model, np.asarray(replicates)
         coefficients, simulated = self.simulate(replicates)
-        # Rivals take one replicate in as many as there are of them, so that together they cost one more fit each.
-        n_rivals = sum(candidate.truths is None for candidate in self.candidates)
         parts = [pl.DataFrame(schema=ROWS)]
         for candidate in self.candidates:
             model = candidate.model.on(replace(candidate.model.backend, threads=threads))
             data = as_read_by(model, generating, simulated)
-            wanted = np.flatnonzero((numbers - 1) % (n_rivals if candidate.truths is None else 1) == 0)
+            wanted = np.flatnonzero((numbers - 1) % self._every(candidate) == 0)
             for some, found in self._fit(model, candidate.settings, data, wanted):
                 reps = pl.DataFrame({"model": candidate.name, "rep": numbers[some]})
                 if isinstance(found, Exception):
@@ -112,6 +118,10 @@ class Case:
                     parts += _quantity_rows(model, found, reps, fits, candidate.truths, subjects)
         return pl.concat(parts, how="diagonal_relaxed").sort("rep", maintain_order=True).select(ROWS.names())
 
+    def _every(self, candidate: Candidate) -> int:
+        """Rivals take one replicate in as many as there are of them, so that together they cost one more fit each."""
+        return sum(own.truths is None for own in self.candidates) if candidate.truths is None else 1
+
     def _fit(
         self, model: Model, settings: Fit, data: Coded, which: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Estimates | Exception]]:
@@ -119,18 +129,20 @@ class Case:
         if not len(which):
             return
         own = data if len(which) == len(data["choice"]) else {name: column[which] for name, column in data.items()}
+        found: Estimates | Exception
         try:
             found = estimate(model, model.likelihood(own), settings, self.seed)
         except (InputError, MemoryError):
             raise
         except Exception as error:
-            if len(which) == 1:
-                yield which, error
-            else:
-                for half in np.array_split(which, 2):
-                    yield from self._fit(model, settings, data, half)
-        else:
+            if len(which) == 1 and isinstance(error, torch.OutOfMemoryError):
+                raise  # no fault of this replicate's, so it must not be saved as one
+            found = error.with_traceback(None)  # which would hold on to the batch's memory
+        if isinstance(found, Estimates) or len(which) == 1:
             yield which, found
+        else:
+            for half in np.array_split(which, 2):
+                yield from self._fit(model, settings, data, half)
 
 
 def _fit_rows(model: Model, found: Estimates, reps: pl.DataFrame) -> pl.DataFrame:
@@ -143,8 +155,7 @@ def _fit_rows(model: Model, found: Estimates, reps: pl.DataFrame) -> pl.DataFram
         n_obs = np.tile(counts, len(found.fits))
     rows = reps.hstack([column for column in fits if column.name in ("status", "detail", "loglik")])
     if found.subject_logliks is not None:
-        deviance = -2 * pl.col("loglik")
-        rows = rows.with_columns(aic=deviance + 2 * n_par, bic=deviance + pl.Series(np.log(n_obs) * n_par))
+        rows = rows.with_columns(criteria(pl.lit(n_par), pl.lit(n_obs)))
     return rows.with_columns(kind=pl.lit(FIT))
 
 

@@ -93,6 +93,6 @@ def test_cuda_agrees_with_eager(model, scale):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_every_family_agrees_with_eager_on_cuda():
-    for name in FAMILIES:
-        assert_engines_agree(small_model_of(name), Backend(device="cuda"), scale=0.5)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_agrees_with_eager_on_cuda(name):
+    assert_engines_agree(small_model_of(name), Backend(device="cuda"), scale=0.5)

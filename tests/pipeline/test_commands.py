@@ -99,6 +99,7 @@ def test_a_family_needs_no_config():
         ("tau: ~ 1", "tau: -2", "study.yaml:9: models.delta.parameters.tau: -2 is out of range"),
         ("tau: ~ 1", "tau: ~ age", "study.yaml:9: models.delta.parameters.tau: "),
         ("tau: ~ 1", "tau: tau", "study.yaml:9: models.delta.parameters.tau: the ties go round"),
+        ("alpha: ~ 1 + (1 | id)\n      tau: ~ 1", "alpha: tau\n      tau: 3", "parameters.alpha: 3 is out of range"),
         ("simulate:", "    truth: {alpha: 2}\nsimulate:", "study.yaml:10: models.delta.truth.alpha.value: 2 is out"),
         ("simulate:", "    options: {split: pe}\nsimulate:", "study.yaml:10: models.delta.options.split: "),
         ("simulate:", "task: {name: bandit2arm, p: [2, 0]}\nsimulate:", "study.yaml:10: task.p"),

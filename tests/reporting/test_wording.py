@@ -2,9 +2,10 @@ import math
 
 import pytest
 
+from rlpipe.errors import listing
 from rlpipe.reporting.blocks import Grid, Heading
 from rlpipe.reporting.markdown import markdown
-from rlpipe.reporting.wording import interval, listing, number, printable, quantity
+from rlpipe.reporting.wording import interval, number, printable, quantity
 
 
 @pytest.mark.parametrize(
