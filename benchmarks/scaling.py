@@ -1,4 +1,4 @@
-"""Each family, estimator, stage and awkward shape of data, at a small size, a usual one and ten times that, on one core.
+"""Each family, estimator, stage and awkward shape of data, on one core: small, usual and ten times that.
 
 python benchmarks/scaling.py [start-up] [estimators] [stages] [shapes] [families] [largest]
 """
