@@ -60,9 +60,10 @@ def effect_tables(model: Model, uncertainty: Uncertainty) -> dict[str, pl.DataFr
 
 
 def _table(parts: list[Part], keys: list[str], numbers: list[str]) -> pl.DataFrame:
+    if not parts:  # by far the quickest way, which a small fit notices
+        return pl.DataFrame(schema=dict.fromkeys(keys, pl.String) | dict.fromkeys(numbers, pl.Float64))
     labels = pl.DataFrame([label for own, _ in parts for label in own], dict.fromkeys(keys, pl.String), orient="row")
-    values = torch.cat([own for _, own in parts]) if parts else torch.empty(0, len(numbers))
-    return long_table(values, numbers, labels)
+    return long_table(torch.cat([own for _, own in parts]), numbers, labels)
 
 
 class _Effects:

@@ -87,6 +87,5 @@ def _chance(model: Model, logliks: Tensor) -> pl.DataFrame:
     scored, unit = (model.trials.coded[name].to_numpy() for name in ("scored", "unit"))
     totals = np.bincount(unit[scored], model.chance_loglik.to_numpy()[scored])[np.bincount(unit[scored]) > 0]
     own, chance = column(logliks), pl.Series(totals, nan_to_null=True)
-    return pl.DataFrame(
-        {"subject": model.subjects, "loglik": own, "chance": chance, "at_chance": own - chance < Z**2 / 2}
-    )
+    at_chance = own - chance < Z**2 / 2
+    return pl.DataFrame({"subject": model.subjects, "loglik": own, "chance": chance, "at_chance": at_chance})

@@ -57,9 +57,9 @@ class Estimates:
         vars(self).update({name: x.cpu() for name, x in vars(self).items() if isinstance(x, Tensor)})
 
 
-def column(values: Tensor) -> pl.Series:
+def column(values: Tensor, name: str = "") -> pl.Series:
     """With nulls for NaN."""
-    return pl.Series(values.numpy(force=True), nan_to_null=True)
+    return pl.Series(name, values.numpy(force=True), nan_to_null=True)
 
 
 def quantity_labels(quantities: list[Quantity]) -> pl.DataFrame:
@@ -71,4 +71,4 @@ def long_table(values: Tensor, names: list[str], *axes: pl.DataFrame) -> pl.Data
     positions = np.indices(values.shape[:-1]).reshape(len(axes), -1)
     labels = [label for axis, position in zip(axes, positions, strict=True) for label in axis[position]]
     numbers = values.flatten(0, -2).to(torch.float64).T
-    return pl.DataFrame([*labels, *(column(own).alias(name) for name, own in zip(names, numbers, strict=True))])
+    return pl.DataFrame([*labels, *map(column, numbers, names)])

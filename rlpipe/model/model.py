@@ -204,7 +204,7 @@ class Model:
         """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
         self.require_likelihood()
         values = self.run("trace", coefficients[None])
-        frame = pl.DataFrame({name: own[0] for name, own in values.items()}, nan_to_null=True)
+        frame = pl.DataFrame([pl.Series(name, own[0], nan_to_null=True) for name, own in values.items()])
         loglik = pl.when(self.trials.coded["scored"]).then("loglik")
         return frame.select(pl.exclude("loglik"), p=loglik.exp(), loglik=loglik)
 

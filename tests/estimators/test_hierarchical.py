@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp
 from support import CORRELATED, EAGER, ONE_EFFECT, POOLED, build, evaluate, fit, on, simulated_learners
 
 from rlpipe.config import Fit
-from rlpipe.estimators import fit_hierarchical
+from rlpipe.estimators import fit_hierarchical, refine, search
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.marginal import Marginal
 
@@ -72,6 +72,22 @@ def test_profile_ends_are_where_a_brute_force_profile_falls_by_the_critical_amou
         for end in (row["lower"], row["upper"]):
             drop = drop_at(value, estimates, index, end)
             assert drop < CRITICAL if abs(end) in (0, 1) else drop == pytest.approx(CRITICAL, abs=0.08)
+
+
+def test_many_subjects_get_the_estimates_and_intervals_of_finer_rules_than_the_search_used(monkeypatch):
+    truth = {"alpha": {"value": 0.35, "sd": 1.0}, "tau": {"value": 3, "sd": 0.5}}
+    frame = simulated_learners(2000, 50, truth=truth)
+    results = fit(frame, CORRELATED)
+    estimates, se = (results.estimates[name].to_numpy() for name in ("estimate", "se"))
+    value = dense_loglik(build(frame, CORRELATED), 35)
+    assert results.fits["loglik"].item() == pytest.approx(value(*estimates), abs=results.fits["loglik_error"].item())
+    slopes = [(value(*estimates + step) - value(*estimates - step)) / 0.2 for step in np.diag(se / 10)]
+    assert np.abs(slopes).max() < 0.02  # in log-likelihood for each standard error
+
+    monkeypatch.setattr(search, "WORKING", refine.Growth(100, (0, 0)))
+    thorough = fit(frame, CORRELATED).estimates
+    for name in ("se", "lower", "upper"):
+        assert ((results.estimates[name] - thorough[name]).abs() / se).max() < 0.05
 
 
 def test_profile_intervals_for_fixed_terms():
