@@ -42,7 +42,8 @@ class Model:
         self.n_obs = int(scored.sum())
         seen = (np.bincount(unit, scored) > 0)[unit] if spec.family.sees_unscored else scored
         self._seen = pl.Series(seen)
-        self._read: set[str] = set()
+        self.reads: set[str] = set()
+        """The columns of the data that it has asked for."""
         self.rows = np.flatnonzero(seen)
         """The rows of the trials that the family runs on, in the order in which it does."""
 
@@ -62,7 +63,7 @@ class Model:
         subject_column = str(trials.columns["subject"])
         originals = trials.coded.get_column("original", default=trials.coded["unit"]).to_numpy()[self.rows]
         self.predictors = build_predictors(spec.free, self._column, self.subject_starts, subject_column, originals)
-        self._in_design = sorted(self._read)
+        self._in_design = sorted(self.reads)
         """The columns behind the contexts and the formulas, with their groups, slopes and smooths."""
         self._structure = Structure(
             spec.family,
@@ -292,7 +293,7 @@ class Model:
         return self.trials.coded[name].cast(pl.Float64).to_numpy()[self.rows]
 
     def _column(self, name: str, numeric: bool = False) -> pl.Series:
-        self._read.add(name)
+        self.reads.add(name)
         return self.trials.column(name, numeric=numeric, rows=self._seen).gather(self.rows)
 
     def _table_rows(self, by: str) -> NDArray[np.int64]:

@@ -128,3 +128,10 @@ def test_draws_restore_the_spread_that_shrinkage_took():
     draws = subject_draws(model, coefficients, results.estimates, 1)(range(50))
     assert (coefficients.std(0).numpy() < 0.85 * spreads).all()
     np.testing.assert_allclose(draws.flatten(0, 1).std(0), spreads, rtol=0.05)
+
+
+def test_a_replicate_is_replayed_with_a_formula_on_its_row(tmp_path):
+    simulated_learners(10, 40).write_csv(path := tmp_path / "trials.csv")
+    asked = {"recovery": {"n_rep": 2, "replay": True}, "simulate": {"n_sim": 5}}
+    results = rlpipe.recover(study(path, {"alpha": "~ scale(_row)", "tau": "~ 1"}, **asked), save=False)
+    assert results.recovery_replay["n_sim"].max() == 5
