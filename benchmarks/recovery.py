@@ -57,7 +57,7 @@ def command(scratch, *arguments, repeats=3):
 
 
 def r2(scratch, n_rep, threads=CORES, repeats=3):
-    changes = (f"--set={change}" for change in DECLARED)
+    changes = ["--device=cpu", *(f"--set={change}" for change in DECLARED)]
     return command(scratch, "recover", R2, f"--n-rep={n_rep}", f"--threads={threads}", *changes, repeats=repeats)
 
 
@@ -94,13 +94,12 @@ def peer(scratch, n_rep):
 
 
 def cores(scratch, n_rep):
-    one, two = (r2(scratch, 5 * n_rep, threads) for threads in (1, CORES))
-    stages = [run.results.run["stages"]["recovery"]["seconds"] for run in (one, two)]
-    for label, (slow, fast) in (("whole command", (one.seconds, two.seconds)), ("recovery stage", stages)):
-        yield (
-            f"R2, {5 * n_rep} replicates on one core and two: {label}",
-            f"{slow:.1f}, {fast:.1f} s ({slow / fast:.2f}x)",
-        )
+    for count in (5 * n_rep, 25 * n_rep):
+        one, two = (r2(scratch, count, threads) for threads in (1, CORES))
+        stages = [run.results.run["stages"]["recovery"]["seconds"] for run in (one, two)]
+        for label, (slow, fast) in (("whole command", (one.seconds, two.seconds)), ("recovery stage", stages)):
+            measure = f"R2, {count:,} replicates on one core and two: {label}"
+            yield measure, f"{slow:.1f}, {fast:.1f} s ({slow / fast:.2f}x)"
 
 
 def memory(scratch, _):

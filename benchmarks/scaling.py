@@ -23,9 +23,12 @@ from rlpipe.engine.cpu import CpuKernel
 from rlpipe.families import FAMILIES
 
 ROOT = Path(__file__).absolute().parents[1]
+ONE_CORE = ["--threads=1", "--device=cpu", "--quiet"]
 SCALES = (0.25, 1, 10)
 COLUMNS = {"subject": "id", "session": "session", "reward": ["pay1", "pay2"]}
 PRIORS = {"alpha": {"prior": "beta(2, 2)"}, "tau": {"prior": "gamma(3, scale=1.5)"}}
+DELTA = {"family": "bandit2arm_delta", "parameters": {"tau": "~ 1"}, "truth": {"alpha": {"value": 0.35, "sd": 0.5}}}
+R2 = {"task": {"name": "bandit2arm", "n_sessions": 2}, "models": {"m": DELTA}, "fit": {"intervals": "wald"}}
 WIDE = " + ".join(f"x{k}" for k in range(12))
 
 
@@ -66,6 +69,7 @@ CASES = {
         "recover, by replicates": lambda scale: case(
             learners(40, 100), call="recover", recovery={"n_rep": int(100 * scale)}
         ),
+        "recover, study R2": lambda scale: (None, "recover", R2 | {"recovery": {"n_rep": int(100 * scale)}}),
         "report, by subjects": lambda scale: case(learners(40 * scale, 100), call="report"),
     },
     "shapes": {
@@ -87,19 +91,19 @@ CASES = {
 
 def in_python(call, config):
     """In a new process: a warm call's seconds, the kernel's share of them, and the peak memory."""
-    spent, launch = [], CpuKernel.launch
+    spent, launch = [], CpuKernel.__call__
 
     def timed(*arguments):
         began = perf_counter()
         launch(*arguments)
         spent.append(perf_counter() - began)
 
-    CpuKernel.launch = timed
+    CpuKernel.__call__ = timed
     runs = []
     while len(runs) < 6 and sum(elapsed for elapsed, _ in runs) < 10:
         spent.clear()
         began = perf_counter()
-        getattr(rlpipe, call)(config, threads=1, save=False)
+        getattr(rlpipe, call)(config, threads=1, device="cpu", save=False)
         runs.append((elapsed := perf_counter() - began, sum(spent) / elapsed))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return *median_low(runs[1:] or runs), peak  # the first call warms up, unless it is so long that this is moot
@@ -128,7 +132,7 @@ def table(cases, scratch):
     for name, make in cases.items():
         small, usual = (measure(make(scale), scratch) for scale in SCALES[:2])
         began = perf_counter()
-        call = [sys.executable, "-m", "rlpipe", make(1)[1], "study.yaml", "--threads=1", "-q", f"--out={len(rows)}"]
+        call = [sys.executable, "-m", "rlpipe", make(1)[1], "study.yaml", *ONE_CORE, f"--out={len(rows)}"]
         assert subprocess.run(call, cwd=scratch).returncode < 2
         whole, large = perf_counter() - began, measure(make(SCALES[2]), scratch)
         times = (f"{time:.2f}" for time in (small[0], usual[0], whole, large[0]))

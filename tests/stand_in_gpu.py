@@ -61,9 +61,9 @@ class _Kernel(CpuKernel):
     def __init__(self, function):
         super().__init__(function, 1)
 
-    def launch(self, n_items, n_lanes, n_slots, arrays, threads):
+    def __call__(self, launch, arrays, threads):
         assert all(map(_is_there, arrays))
-        super().launch(n_items, n_lanes, n_slots, arrays, 1)
+        super().__call__(launch, arrays, 1)
 
 
 @contextmanager

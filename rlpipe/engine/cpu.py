@@ -10,12 +10,12 @@ from llvmlite import binding as llvm
 from torch import Tensor
 
 from rlpipe.engine.arithmetic import Value
-from rlpipe.engine.kernel import ARRAYS, COUNTS, optimised
+from rlpipe.engine.kernel import ARRAYS, COUNTS, Launch, optimised
 
 LANES = 8
 # These two count trials times lanes.
 WIDE_WORK = 1_500_000  # twice the lanes hide the latency of exp and division, which repays compiling for them
-WORK_PER_THREAD = 100_000  # with less, waking a thread costs more than it saves
+WORK_PER_SHARE = 100_000  # with less, waking a thread costs more than it saves
 SHARES_PER_THREAD = 4  # so that long sequences in one share do not keep the others waiting
 
 
@@ -32,18 +32,18 @@ class CpuKernel:
         self.work = signature(self._code.get_function_address(function.name))
         self.width = width
 
-    def launch(self, n_items: int, n_lanes: int, n_slots: int, arrays: list[Tensor], threads: int) -> None:
+    def __call__(self, launch: Launch, arrays: list[Tensor], threads: int) -> None:
         pointers = [array.data_ptr() for array in arrays]
 
         def run(items: tuple[int, int]) -> None:
-            scratch = torch.empty(n_slots * self.width, dtype=torch.float64)
-            self.work(0, 1, *items, n_lanes, scratch.data_ptr(), *pointers)
+            scratch = torch.empty(launch.n_slots * self.width, dtype=torch.float64)
+            self.work(0, 1, *items, launch.n_lanes, scratch.data_ptr(), *pointers)
 
-        if threads == 1:
-            run((0, n_items))
+        n_shares = min(threads * SHARES_PER_THREAD, int(launch.size / WORK_PER_SHARE), launch.n_items)
+        if threads == 1 or n_shares < 2:
+            run((0, launch.n_items))
         else:
-            n_shares = threads * SHARES_PER_THREAD
-            list(_pool(threads).map(run, pairwise(n_items * k // n_shares for k in range(n_shares + 1))))
+            list(_pool(threads).map(run, pairwise(launch.n_items * k // n_shares for k in range(n_shares + 1))))
 
 
 @cache

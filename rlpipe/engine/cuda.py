@@ -11,7 +11,7 @@ from llvmlite import ir
 from torch import Tensor
 
 from rlpipe.engine.arithmetic import INT, Value
-from rlpipe.engine.kernel import COUNTS, optimised
+from rlpipe.engine.kernel import COUNTS, Launch, optimised
 
 BLOCK = 128
 BYTES_PER_BATCH = 2**33  # with room for a batch on each of many threads
@@ -73,7 +73,8 @@ class CudaKernel:
         module = _driver("cuModuleLoadData", to_ptx(function).encode() + b"\0")
         self._entry = _driver("cuModuleGetFunction", module, b"launch")
 
-    def launch(self, n_items: int, n_lanes: int, n_slots: int, arrays: list[Tensor], threads: int) -> None:
+    def __call__(self, launch: Launch, arrays: list[Tensor], threads: int) -> None:
+        n_items, n_lanes, _, n_slots = launch
         room = SCRATCH_PER_BATCH * capacity("cuda") // (8 * BLOCK * max(n_slots, 1))
         n_blocks = max(1, min(-(-n_items // BLOCK), room))
         scratch = torch.empty(n_slots * n_blocks * BLOCK, dtype=torch.float64, device="cuda")

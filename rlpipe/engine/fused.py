@@ -7,9 +7,9 @@ from time import perf_counter
 import torch
 from torch import Tensor
 
-from rlpipe.engine.cpu import LANES, WIDE_WORK, WORK_PER_THREAD, CpuKernel
+from rlpipe.engine.cpu import LANES, WIDE_WORK, CpuKernel
 from rlpipe.engine.cuda import CudaKernel
-from rlpipe.engine.kernel import emit, scratch_slots
+from rlpipe.engine.kernel import Launch, emit, scratch_slots
 from rlpipe.engine.program import Backend, Program, Sequences
 from rlpipe.engine.schedule import taped
 from rlpipe.engine.tracer import trace
@@ -64,9 +64,9 @@ class Fused:
         assert lanes.shape[:2] == (len(units), program.n_coefficients) and data.rows.shape[1] == program.n_columns
         assert lanes.dtype == data.rows.dtype == torch.float64 and units.dtype == torch.int64
         inputs = [units.to(self.device).contiguous(), *data.on(self.device), lanes.contiguous()]
-        threads = self.threads if n_trials * lanes.shape[2] >= self.threads * WORK_PER_THREAD else 1
         n_items = len(units) * lanes.shape[2] // kernel.width
-        kernel.launch(n_items, lanes.shape[2], scratch_slots(program, tape_length), [*inputs, *results], threads)
+        launch = Launch(n_items, lanes.shape[2], n_trials * lanes.shape[2], scratch_slots(program, tape_length))
+        kernel(launch, [*inputs, *results], self.threads)
 
 
 @lru_cache(maxsize=256)

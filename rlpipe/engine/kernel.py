@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 from llvmlite import binding as llvm
 from llvmlite import ir
@@ -25,6 +26,15 @@ from rlpipe.engine.tracer import Traced
 
 COUNTS = ("thread", "n_threads", "first_item", "end_item", "n_lanes")
 ARRAYS = ("scratch", "units", "unit_starts", "sequence_starts", "rows", "coefficients", "values", "gradient")
+
+
+class Launch(NamedTuple):
+    n_items: int
+    n_lanes: int
+    size: float
+    """Trials times lanes."""
+    n_slots: int
+    """Of each thread's scratch memory."""
 
 
 def scratch_slots(program: Program, tape_length: int) -> int:

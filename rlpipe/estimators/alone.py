@@ -8,7 +8,7 @@ from scipy.special import bdtr
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, subject_designs
+from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
 from rlpipe.estimators.diagnose import FLAT_SE
 from rlpipe.estimators.intervals import Z
 from rlpipe.estimators.limits import profile_ends
@@ -79,6 +79,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     subject_fits = pl.DataFrame(
         {
             "loglik": column(loglik),
+            "n_par": n_estimated(designs, *shape),
             "status": statuses(converged),
             "log_posterior": column(peak if priors else peak * math.nan),
             "at_bound": parameter_names(designs, bounded),

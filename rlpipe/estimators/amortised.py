@@ -20,7 +20,7 @@ from rlpipe.config import Fit
 from rlpipe.draws import normal
 from rlpipe.errors import InputError
 from rlpipe.estimators.alone import cell_table, parameter_names, statuses, summarise_subjects
-from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, subject_designs
+from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
 from rlpipe.estimators.history import Histories, Onlooker
 from rlpipe.estimators.intervals import percentile_ends
 from rlpipe.estimators.result import Estimates, Quantity, long_table
@@ -158,6 +158,7 @@ def _estimates(
 
     good = values.isfinite().flatten(2).all(2)
     subject_fits = _fit_rows(good.flatten()).with_columns(
+        n_par=n_estimated(designs, *good.shape),
         at_bound=pl.lit(None, pl.String),  # a posterior median never is
         flat=pl.lit(parameter_names(designs, [own.any(1) for own in flat.flatten(0, 1).split(sizes, 1)]), pl.String),
         unlike_simulations=learned.is_unlike(observed).numpy(),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rlpipe.config import Fit
@@ -105,6 +106,12 @@ def subject_designs(model: Model, method: str) -> list[Cells]:
             message = f"{method} gives each subject the fixed terms only. Add {term} to them."
             raise InputError(message, ("parameters", name))
     return [Cells.of(model, name) for name in model.spec.free]
+
+
+def n_estimated(designs: list[Cells], n_sets: int, n_subjects: int) -> NDArray[np.int64]:
+    """For each data set and subject, its terms less the directions that change none of its trials."""
+    known = (len(design.terms) - design.unmet.diagonal(0, 1, 2).sum(1).round().long().numpy() for design in designs)
+    return np.tile(sum(known, np.zeros(n_subjects, np.int64)), n_sets)
 
 
 def blank_unknowable(designs: list[Cells], terms: Tensor) -> Tensor:

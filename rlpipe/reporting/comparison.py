@@ -145,7 +145,8 @@ def _tests(results: Results) -> Iterator[Block]:
     pairs = tests.partition_by("smaller", "larger")
     if tests["subject"].count():
         rows = [
-            (own["pair"][0], REFERENCES[own["reference"][0]], str(own["df"][0]), _rejections(own["p"])) for own in pairs
+            (own["pair"][0], REFERENCES[own["reference"][0]], str(own["df"].max()), _rejections(own["p"]))
+            for own in pairs
         ]
         yield Grid(("Likelihood-ratio test", "Reference", "df", "Fits with p < 0.05"), rows, n_labels=2)
     else:

@@ -1,5 +1,7 @@
 """How a model was estimated, for the methods paragraph."""
 
+import polars as pl
+
 from rlpipe.errors import listing
 from rlpipe.estimators.bayes import POPULATION_LIMITS, SUBJECT_LIMITS, WARMUP
 from rlpipe.estimators.multistart import default_starts
@@ -109,7 +111,7 @@ def _alone(view: View) -> str:
     settings, aim = view.about["fit"], "by maximum likelihood"
     if view.method == "map":
         aim = f"at the mode of the posterior, with no Jacobian and these priors: {priors.in_words(view.about)}"
-    n_terms = view["fits"]["n_par"][0] if "fits" in view else _kinds(view).count("fixed")
+    n_terms = view["fits"].select(pl.max("n_par")).item() if "fits" in view else _kinds(view).count("fixed")
     text = (
         f"{ALONE}, {aim}. The search was by BFGS from {count(settings['starts'] or default_starts(n_terms), 'start')}, "
         "and where those ended differently, from further sets of starts until one gained nothing. The 95% intervals "

@@ -93,7 +93,6 @@ def _subject_rows(model: Model, fits: pl.DataFrame, trace: pl.DataFrame | None) 
             pl.col("n_obs").cast(pl.Int64),
             loglik,
             accuracy=pl.when(pl.col("chance").is_not_null()).then("p"),
-            n_par=pl.lit(len(model.predictors.terms), pl.Int64),
             pseudo_r2=1 - loglik / pl.col("chance"),
         )
         .drop("chance", "p", "traced")

@@ -53,7 +53,7 @@ def count_quantities(model: Model) -> int:
 
 
 def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str]) -> pl.DataFrame:
-    """A row for each pair of fits: one in all, or one for each subject or part. Only sound fits get a p."""
+    """A row for each pair of fits: one in all, or one for each subject or part. Only sound fits that differ get a p."""
     keys = [*by, "subject"]
     small, large = (
         fits.filter(model=name).select(*keys, "loglik", "n_par", "status") for name in (nesting.smaller, nesting.larger)
@@ -73,7 +73,7 @@ def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str]) -> pl.DataF
         pl.lit(nesting.smaller).alias("smaller"),
         pl.lit(nesting.larger).alias("larger"),
         pl.exclude("_sound"),
-        p=pl.when("_sound").then(pl.Series(p, nan_to_null=True)),
+        p=pl.when(pl.col("_sound") & (pl.col("df") > 0)).then(pl.Series(p, nan_to_null=True)),
         reference=pl.lit(nesting.reference),
     )
 

@@ -147,15 +147,15 @@ class Case:
 
 def _fit_rows(model: Model, found: Estimates, reps: pl.DataFrame) -> pl.DataFrame:
     """One for each data set, or where subjects are fitted alone, for each subject."""
-    fits, n_par, n_obs = found.fits, len(found.quantities), np.full(len(reps), model.n_obs)
+    fits, n_par, n_obs = found.fits, pl.lit(len(found.quantities)), np.full(len(reps), model.n_obs)
     if found.subject_fits is not None:
-        fits, n_par = found.subject_fits, len(model.predictors.terms)
+        fits, n_par = found.subject_fits, pl.lit(found.subject_fits["n_par"])
         counts = model.trials.coded.filter("scored").group_by("unit", maintain_order=True).len()["len"]
         reps = reps.join(subject_labels(model)[0], how="cross", maintain_order="left_right")
         n_obs = np.tile(counts, len(found.fits))
     rows = reps.hstack([column for column in fits if column.name in ("status", "detail", "loglik")])
     if found.subject_logliks is not None:
-        rows = rows.with_columns(criteria(pl.lit(n_par), pl.lit(n_obs)))
+        rows = rows.with_columns(criteria(n_par, pl.lit(n_obs)))
     return rows.with_columns(kind=pl.lit(FIT))
 
 

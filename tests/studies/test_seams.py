@@ -89,6 +89,17 @@ def test_a_cell_that_a_subject_never_met_has_no_estimate_and_no_vote(learners):
     np.testing.assert_allclose(found.to_numpy(), expected.to_numpy(), rtol=1e-6)
 
 
+def test_a_cell_that_a_subject_never_met_costs_that_subject_nothing(learners):
+    config = study(learners.filter((pl.col("id") > 5) | (pl.col("day") == 0)), {"alpha": "~ day"}, fit=MLE)
+    config["models"]["plain"] = {"family": "bandit2arm_delta"}
+    results = rlpipe.fit(config, save=False)
+    by_day, plain = results.fits.partition_by("model")
+    assert by_day["n_par"].to_list() == [2] * 5 + [3] * 7
+    np.testing.assert_allclose(by_day["bic"][:5], plain["bic"][:5], atol=1e-3)
+    assert results.ratio_tests["df"].to_list() == [0] * 5 + [1] * 7
+    assert results.ratio_tests["p"].is_null().to_list() == [True] * 5 + [False] * 7
+
+
 @pytest.mark.parametrize(
     ("roles", "derive"), [({"gain": "won", "loss": "lost"}, {}), ({"reward": "r"}, {"r": "won / 1.0"})]
 )
