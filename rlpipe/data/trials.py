@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rlpipe.data.cells import NUMBER_REMEDY, as_numbers, numbers
 from rlpipe.data.messages import holding
@@ -43,12 +45,12 @@ class Trials:
         return [self.table[name] for name in ROW_KEYS if name in self.table]
 
     @property
-    def chance(self) -> pl.Series:
+    def chance(self) -> NDArray[np.float64]:
         """Each row's log-likelihood under guessing among the responses on offer."""
         if self.counts:
-            return -self.coded["n_responses"].log()
+            return -self.coded["n_responses"].log().to_numpy()
         guess = -sum(math.log(len(labels)) for role, labels in self.labels.items() if role.startswith("choice"))
-        return pl.repeat(guess, self.coded.height, eager=True)
+        return np.full(self.coded.height, guess)
 
     def column(self, name: str, key: Key = (), *, numeric: bool = False, rows: pl.Series | None = None) -> pl.Series:
         """A covariate over all rows, which must have a value on `rows` (default: those scored)."""

@@ -7,6 +7,7 @@ its other variables at their means.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from math import prod
 
@@ -56,12 +57,15 @@ def effect_tables(model: Model, uncertainty: Uncertainty) -> dict[str, pl.DataFr
             parts["levels"] += effects.levels()
             parts["contrasts"] += effects.contrasts()
             parts["curves"] += effects.curves()
-    return {name: _table(parts[name], keys, numbers) for name, (keys, numbers) in SCHEMAS.items()}
+    return {name: _table(own, *SCHEMAS[name]) if own else _empty(name).clone() for name, own in parts.items()}
+
+
+@cache  # a small fit would notice making them anew
+def _empty(name: str) -> pl.DataFrame:
+    return _table([([], torch.empty(0, len(SCHEMAS[name][1])))], *SCHEMAS[name])
 
 
 def _table(parts: list[Part], keys: list[str], numbers: list[str]) -> pl.DataFrame:
-    if not parts:  # by far the quickest way, which a small fit notices
-        return pl.DataFrame(schema=dict.fromkeys(keys, pl.String) | dict.fromkeys(numbers, pl.Float64))
     labels = pl.DataFrame([label for own, _ in parts for label in own], dict.fromkeys(keys, pl.String), orient="row")
     return long_table(torch.cat([own for _, own in parts]), numbers, labels)
 

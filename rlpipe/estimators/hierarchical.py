@@ -99,7 +99,7 @@ def _fit_rows(marginal: Marginal, best: Maximum, loglik: Tensor) -> pl.DataFrame
         "loglik": column(loglik + (best.correction * marginal.weights).sum(1)),
         "status": status,
         "detail": pl.Series(detail, dtype=pl.String),
-        "integration": marginal.integration if marginal.chart.own else "none",
+        "integration": [marginal.integration if marginal.chart.own else "none"] * len(loglik),
         "nodes": column(best.nodes),
         "loglik_error": column(best.error[:, 0] if refined else blank),
         "estimate_error": column(best.error[:, 1] if refined else blank),

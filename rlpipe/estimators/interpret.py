@@ -85,7 +85,7 @@ def _reliability(model: Model, mean: Tensor, covariance: Tensor) -> pl.DataFrame
 def _chance(model: Model, logliks: Tensor) -> pl.DataFrame:
     """Whether each subject's log-likelihood, at their own estimates, is clearly above that of random choice."""
     scored, unit = (model.trials.coded[name].to_numpy() for name in ("scored", "unit"))
-    totals = np.bincount(unit[scored], model.chance_loglik.to_numpy()[scored])[np.bincount(unit[scored]) > 0]
+    totals = np.bincount(unit[scored], model.chance_loglik[scored])[np.bincount(unit[scored]) > 0]
     own, chance = column(logliks), pl.Series(totals, nan_to_null=True)
     at_chance = own - chance < Z**2 / 2
     return pl.DataFrame({"subject": model.subjects, "loglik": own, "chance": chance, "at_chance": at_chance})

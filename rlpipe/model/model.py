@@ -150,7 +150,7 @@ class Model:
         return Likelihood(self, simulated or {})
 
     @property
-    def chance_loglik(self) -> pl.Series:
+    def chance_loglik(self) -> Array:
         """Of guessing, on each row of the trials. A density of response times has no level of chance, so NaN."""
         return self.trials.chance * (math.nan if self.spec.family.measures else 1)
 
