@@ -60,10 +60,6 @@ def build(data, parameters=None, family="bandit2arm_delta", backend=FUSED, **key
     return Model(spec, trials, backend)
 
 
-def on(model, backend):
-    return Model(model.spec, model.trials, backend)
-
-
 def random_coefficients(model, n_lanes, seed=0, scale=1.0):
     shape = len(model.subjects), len(model.predictors.coefficients), n_lanes
     return torch.from_numpy(np.random.default_rng(seed).normal(0, scale, shape))
@@ -75,7 +71,7 @@ def evaluate(model, coefficients):
 
 def assert_engines_agree(model, backend=FUSED, seed=0, scale=1.0, simulate=True):
     """In value, gradient, trace and simulation."""
-    fast, plain = on(model, backend), on(model, EAGER)
+    fast, plain = model.on(backend), model.on(EAGER)
     assert fast.likelihood().engine.name == backend.engine
     coefficients = random_coefficients(model, 11, seed, scale)
     for found, expected in zip(evaluate(fast, coefficients), evaluate(plain, coefficients), strict=True):

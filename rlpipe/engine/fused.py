@@ -30,7 +30,7 @@ class Fused:
 
     def likelihood(self, data: Sequences, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         n_jobs, _, n_lanes = coefficients.shape
-        n_trials, width = n_jobs * data.rows_per_unit, self._width
+        n_trials, width = n_jobs * data.mean_rows, self._width
         if width > 1 and n_trials * n_lanes >= WIDE_WORK and -n_lanes % (2 * width) < n_lanes / 5:
             width *= 2
         kernel, _, n_taped = self._compile(width)

@@ -63,7 +63,8 @@ class Sequences:
         return int(self.sequence_starts.diff().max())
 
     @property
-    def rows_per_unit(self) -> float:
+    def mean_rows(self) -> float:
+        """Of a unit."""
         return len(self.rows) / (len(self.unit_starts) - 1)
 
 

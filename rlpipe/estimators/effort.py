@@ -1,4 +1,4 @@
-"""A rough forecast of a fit's cost, by which batches are sized and a device is chosen. It errs on the low side."""
+"""A rough forecast of a fit's cost, by which batches are sized and a device is chosen."""
 
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Effort(NamedTuple):
     """What the estimator's own arithmetic adds for each subject and lane."""
 
 
-def sets_at_once(model: Model, settings: Fit) -> int:
+def batch_size(model: Model, settings: Fit) -> int:
     """How many simulated data sets to fit in one batch."""
     if not _batches(settings):
         return 1
@@ -64,8 +64,8 @@ def _effort(model: Model, settings: Fit) -> Effort:
     predictors = model.predictors
     match settings.method:
         case "hierarchical":
-            method = "importance" if choose_integration(model, settings) == "importance" else "quadrature"
-            nodes = next((rung.size for rung in ladder(method, len(predictors.effects))), LANES)
+            integration, n_effects = choose_integration(model, settings), len(predictors.effects)
+            nodes = LANES + 4 * n_effects if integration == "laplace" else ladder(integration, n_effects)[0].size
             n_coordinates = len(predictors.terms) + len(predictors.components) + len(predictors.shared)
             repeats = {"wald": 1, "auto": 2, "profile": 3, "bootstrap": settings.n_boot}[settings.intervals]
             return Effort(40, nodes * repeats * (12 + 3 * n_coordinates) / 40, 3e-8)

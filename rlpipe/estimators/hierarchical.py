@@ -51,8 +51,8 @@ def fit_hierarchical(
     """Subjects `held_out` [data set, subject] add nothing to the fit, but get their estimates and likelihoods."""
     marginal = Marginal.of(likelihood, choose_integration(model, settings), held_out)
     chart, best = marginal.chart, _maximum(marginal)
-    x = best.x
-    logliks, mean, covariance = marginal.posterior(each(x), x)
+    x, finest = best.x, marginal.final(beyond=1)
+    logliks, mean, covariance = finest.posterior(each(x), x)
     loglik = (logliks * marginal.weights).sum(1) + marginal.extra(each(x), x)[0]
     best.converged &= loglik.isfinite()
     sound = best.converged & is_curved(chart, best.information)
@@ -74,13 +74,13 @@ def fit_hierarchical(
         tables = effects_of(marginal, best, settings.intervals, bool(sound), resampled)
         tables |= subject_tables(likelihood, mean[0], covariance[0])
     return Estimates(
-        _fit_rows(marginal, best, loglik),
+        _fit_rows(finest, best, loglik),
         quantities(model.predictors, chart.pairs),
         population,
         subjects,
         mean,
         tables=tables,
-        subject_logliks=logliks + best.correction,
+        subject_logliks=logliks,
     )
 
 
@@ -96,11 +96,11 @@ def _fit_rows(marginal: Marginal, best: Maximum, loglik: Tensor) -> pl.DataFrame
     status, detail = zip(*diagnose(marginal.likelihood.model, marginal.chart, best), strict=True)
     refined, sampled, blank = len(marginal.node_counts) > 1, marginal.integration == "importance", loglik * math.nan
     columns = {
-        "loglik": column(loglik + (best.correction * marginal.weights).sum(1)),
+        "loglik": column(loglik),
         "status": status,
         "detail": pl.Series(detail, dtype=pl.String),
         "integration": [marginal.integration if marginal.chart.own else "none"] * len(loglik),
-        "nodes": column(best.nodes),
+        "nodes": column(loglik.new_tensor(marginal.node_counts)[marginal.rungs].mean(1)),
         "loglik_error": column(best.error[:, 0] if refined else blank),
         "estimate_error": column(best.error[:, 1] if refined else blank),
         "min_ess": column(marginal.effective_sizes(each(loglik), best.x).amin(1) if sampled else blank),

@@ -17,7 +17,7 @@ from rlpipe.model import Likelihood
 
 Integration = Literal["laplace", "quadrature", "importance"]
 
-STATE = ("units", "sites", "rungs", "weights", "determinant")  # the fields with a row for each problem
+STATE = ("units", "sites", "rungs", "finer", "weights", "determinant")  # the fields with a row for each problem
 MAX_ANCHOR_PASSES = 8
 ANCHOR_SPREAD = 0.05  # sites are fitted under at least this spread, so that they hold if it grows
 ANCHOR_FLOOR = 1e-3
@@ -32,7 +32,8 @@ class Marginal:
     integration: Integration
     units: Tensor  # [problem, subject]
     sites: Tensor  # [problem, subject, effect, 1 + coefficient]
-    rungs: Tensor  # [problem, subject]: each one's place on the ladder of rules
+    rungs: Tensor  # [problem, subject]: the place of each one's working rule on the ladder
+    finer: Tensor  # [problem, subject]: how many rungs above that its final rule lies
     weights: Tensor  # [problem, subject]: 0 if held out
     determinant: Determinant
     prior: LogPrior | None
@@ -43,12 +44,24 @@ class Marginal:
         chart, loadings = Chart.of(model), model.predictors.all_loadings.to(units.device).contiguous()
         sites = loadings.new_zeros(*units.shape, len(chart.own), 1 + loadings.shape[1])
         weights = sites.new_ones(units.shape) if held_out is None else (~held_out).to(sites)
-        state = units, sites, torch.zeros_like(units), weights, Determinant.empty(chart, len(units))
+        state = (
+            units,
+            sites,
+            torch.zeros_like(units),
+            torch.zeros_like(units),
+            weights,
+            Determinant.empty(chart, len(units)),
+        )
         return cls(likelihood, loadings, chart, integration, *state, population_prior(model))
 
     def copies(self, problems: Tensor, chart: Chart | None = None) -> "Marginal":
         """New problems, which start as these are now."""
         return replace(self, chart=chart or self.chart, **{name: getattr(self, name)[problems] for name in STATE})
+
+    def final(self, beyond: int = 0) -> "Marginal":
+        """The same problems and sites under the final rules, or those so many rungs `beyond` them."""
+        rungs = (self.rungs + self.finer + beyond).clamp(max=len(self.node_counts) - 1)
+        return replace(self, rungs=rungs, finer=torch.zeros_like(rungs))
 
     def adopt(self, problem: int, other: "Marginal", theirs: int) -> None:
         for name in STATE:

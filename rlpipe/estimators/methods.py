@@ -17,7 +17,7 @@ from rlpipe.model import Likelihood, Model
 class Estimator(NamedTuple):
     fit: Callable[[Model, Likelihood, Fit, int], Estimates]
     check: Callable[[Model, Fit], object]
-    """Raises, before any fit, what `fit` would raise. Its errors' keys are relative to the model."""
+    """To be called before any fit. It raises for whatever `fit` cannot do, with keys relative to the model."""
     alone: bool = False
     """Whether each subject is fitted without regard to the others."""
     comparable: bool = False

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rlpipe.estimators.tensors import identity, symmetric
 
@@ -73,11 +74,13 @@ def _bfgs(inverse: Tensor, step: Tensor, change: Tensor, expected: Tensor) -> Te
     return torch.baddbmm(scaled[:, :, None] * step[:, None], mix.bmm(inverse), mix.mT)
 
 
-def probe(objective: Objective, problems: Tensor, x: Tensor, step: float = 1e-3) -> tuple[Tensor, Tensor, Tensor]:
+def probe(
+    objective: Objective, problems: Tensor, x: Tensor, step: Tensor | float = 1e-3
+) -> tuple[Tensor, Tensor, Tensor]:
     """The value, the gradient, and a rough information matrix (minus the Hessian) by forward differences."""
-    offsets = step * identity(x.shape[1] + 1, x)[:, 1:]
-    values, gradients = _around(objective, problems, x[:, None] + offsets)
-    return values[:, 0], gradients[:, 0], symmetric((gradients[:, :1] - gradients[:, 1:]) / step)
+    steps = torch.ones_like(x) * step
+    values, gradients = _around(objective, problems, x[:, None] + pad(torch.diag_embed(steps), (0, 0, 1, 0)))
+    return values[:, 0], gradients[:, 0], symmetric((gradients[:, :1] - gradients[:, 1:]) / steps[:, :, None])
 
 
 def information(objective: Objective, problems: Tensor, x: Tensor, steps: Tensor) -> Tensor:

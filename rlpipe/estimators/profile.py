@@ -8,13 +8,14 @@ from torch import Tensor
 from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.marginal import Marginal
 from rlpipe.estimators.optimise import maximise, probe
+from rlpipe.estimators.refine import Corrected
 from rlpipe.estimators.tensors import each, identity, safe_inverse
 
 MAX_POINTS = 20
 FAR = 30.0  # in the chart's coordinates; an interval that reaches this far has no end
 NEAR_ROOT = 0.12  # one more Newton step from here is good to about 1% of a standard error
 INNER_TOLERANCE = 1e-3
-NEAR_ESTIMATES = 0.15  # in the chart's coordinates; this near, the sites of the fit still serve
+ANCHOR_REACH = 0.05  # an anchor serves this far, or for half a standard error if that is less
 
 
 def profile_fixed(marginal: Marginal, x: Tensor, curvature: Tensor, rows: Tensor, critical: Tensor) -> Tensor:
@@ -78,14 +79,7 @@ def _ends(
     The root deviance is nearly linear in the distance walked, so Newton's method on it takes a step or two.
     """
     source, which, _ = torch.ones_like(limits).nonzero().T
-    peak, tilt = (part[source] for part in marginal(each(x), x))
-    marginal, estimates, critical = marginal.copies(source), x[source], critical[which]
-
-    def objective(problems: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """That of the working rules, tilted so that it peaks at the estimates, as under the final rules."""
-        value, gradient = marginal(problems, y)
-        return value - (tilt[problems] * (y - estimates[problems])).sum(1), gradient - tilt[problems]
-
+    peak, marginal, critical = marginal.final()(each(x), x)[0][source], marginal.copies(source), critical[which]
     origin = (x[source] * directions[which]).sum(1)
     sign, room = (limits.flatten() - origin).sign(), (limits.flatten() - origin).abs()
     held = directions[which] * torch.where(sign == 0, 1, sign)[:, None]
@@ -98,20 +92,22 @@ def _ends(
     x, walked = x[source], torch.zeros_like(room)
     inside, outside = torch.zeros_like(room), torch.full_like(room, math.inf)
     target = (critical * variance.sqrt()).clamp(max=1).minimum(room)
+    objective, anchored = Corrected(marginal, x.shape[1]), torch.full_like(room, math.inf)
+    reach = (variance.sqrt() / 2).clamp(max=ANCHOR_REACH)
     live = (room > 0).nonzero()[:, 0]
     for _ in range(MAX_POINTS):
         if not len(live):
             break
         at, along = target[live], held[live]
         start = _off_the_boundary(x[live] + ridge[live] * (at - walked[live])[:, None], along, marginal.chart)
-        far = ((start - estimates[live]).abs().amax(1) > NEAR_ESTIMATES) | bool(marginal.chart.shared)
-        if far.any():
-            marginal.anchor(live[far], start[far])
-            tilt[live[far]] = 0  # it was the error of the old sites
+        stale = ((at - anchored[live]).abs() > reach[live]) | bool(marginal.chart.shared)
+        if len(some := live[stale]):
+            objective.anchor(some, start[stale])
+            anchored[some] = at[stale]
         summit = maximise(objective, live, start, inverse[live], INNER_TOLERANCE, 40)
         if marginal.chart.shared:  # their determinant is exact only at its anchor
             marginal.anchor(live, summit.x)
-            summit = maximise(objective, live, summit.x, summit.inverse, INNER_TOLERANCE, 40)
+            summit = maximise(marginal, live, summit.x, summit.inverse, INNER_TOLERANCE, 40)
         x[live], inverse[live], walked[live] = summit.x, summit.inverse, at
 
         root = (2 * (peak[live] - summit.value - summit.remaining)).clamp(min=1e-12).sqrt().nan_to_num(math.inf)

@@ -1,8 +1,8 @@
 """How fine a rule each subject needs.
 
-Subjects' errors add up while standard errors shrink, so more subjects need finer rules for their estimates. A curvature
-or a profile does not: its relative error stays the same. So the search runs on *working* rules, as fine as a study of
-the usual size would need, and finer ones are evaluated once, at the end, to correct its result.
+Subjects' errors add up while standard errors shrink, so more subjects need finer rules. A search needs those only to
+correct its course. It takes its many steps on *working* rules, as fine as a study of the usual size would need, and the
+*final* rules give or correct all that is reported.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.marginal import Marginal
+from rlpipe.estimators.optimise import information, probe
 
 
 class Target(NamedTuple):
@@ -45,8 +46,8 @@ class Verdict(NamedTuple):
     accurate: Tensor
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass
+class Ascent:
     """Each subject's value and gradient [problem, subject, 1 + coordinate] at x, under its rung's rule and the next."""
 
     marginal: Marginal
@@ -59,28 +60,20 @@ class Comparison:
     fine: Tensor
 
     @classmethod
-    def of(cls, marginal: Marginal, problems: Tensor, x: Tensor, inverse: Tensor) -> "Comparison":
+    def of(cls, marginal: Marginal, problems: Tensor, x: Tensor, inverse: Tensor) -> "Ascent":
         rungs = marginal.rungs[problems]
         if len(marginal.node_counts) == 1:
             return cls(marginal, problems, x, inverse, rungs, *[marginal.by_subject(problems, x, rungs)] * 2)
         both = marginal.by_subject(problems.repeat(2), x.repeat(2, 1), torch.cat([rungs, rungs + 1]))
         return cls(marginal, problems, x, inverse, rungs, *both.chunk(2))
 
-    def among(self, some: Tensor, inverse: Tensor) -> "Comparison":
-        state = self.rungs[some], self.coarse[some], self.fine[some]
-        return Comparison(self.marginal, self.problems[some], self.x[some], inverse, *state)
+    def among(self, some: Tensor) -> "Ascent":
+        return Ascent(self.marginal, *(rows[some] for rows in vars(self).values() if isinstance(rows, Tensor)))
 
-    @property
-    def nodes(self) -> Tensor:
-        """[problem]: the mean size of the finer rules."""
-        counts = self.marginal.node_counts
-        return self.x.new_tensor([*counts[1:], counts[-1]])[self.rungs].mean(1)
-
-    def step(self) -> Tensor:
-        """Newton's, to the maximum under the finer rules."""
+    def gradient(self) -> Tensor:
+        """Of each problem, under the finer rules."""
         weights, extra = self.marginal.weights[self.problems, :, None], self.marginal.extra(self.problems, self.x)[2]
-        gradient = (self.fine[:, :, 1:] * weights).sum(1) + extra
-        return self.inverse.bmm(gradient[:, :, None])[:, :, 0]
+        return (self.fine[:, :, 1:] * weights).sum(1) + extra
 
     def judge(self, growth: Growth) -> Verdict:
         marginal, x, n_subjects = self.marginal, self.x, self.rungs.shape[1]
@@ -96,14 +89,56 @@ class Comparison:
         nodes = x.new_tensor(marginal.node_counts)[self.rungs].mean(1)
         slack = (nodes / target.cheap_nodes).sqrt().clamp(1, target.slack)
         share = torch.minimum(slack / n_subjects**target.adding, blame.mean(1)) * 0.8
-        climb = (excess > slack)[:, None] & (blame > share[:, None]) & (self.rungs + 2 < len(marginal.node_counts))
+        # However many others there are, each subject's own estimates rest on its own integral.
+        alone = change[:, :, 0].abs() > target.errors[0] * slack[:, None]
+        climb = alone | ((excess > slack)[:, None] & (blame > share[:, None]))
+        climb &= self.rungs + 2 < len(marginal.node_counts)
         return Verdict(torch.stack([error[:, 0], error[:, 1:].amax(1)], 1), climb, excess <= target.slack)
 
     def sharpen(self) -> Verdict:
-        """Move up the ladder until the final targets are met. The working rules stay as they are."""
+        """Move up the ladder until the final targets are met, and make those the marginal's final rules."""
         while (verdict := self.judge(FINAL)).climb.any():
             climb, live = verdict.climb, verdict.climb.any(1)
             self.rungs.add_(climb)
             finer = self.marginal.by_subject(self.problems[live], self.x[live], ((self.rungs + 1) * climb)[live])
             self.coarse[climb], self.fine[climb] = self.fine[climb], finer[climb[live]]
+        self.marginal.finer[self.problems] = self.rungs - self.marginal.rungs[self.problems]
         return verdict
+
+
+def final_information(marginal: Marginal, problems: Tensor, x: Tensor, steps: Tensor) -> Tensor:
+    """Only many subjects need finer final rules. Their likelihood is so nearly quadratic that one side will do."""
+    found, apart = torch.diag_embed(steps), marginal.finer[problems].any(1)
+    if not apart.all():
+        found[~apart] = information(marginal, problems[~apart], x[~apart], steps[~apart])
+    if apart.any():
+        found[apart] = probe(marginal.final(), problems[apart], x[apart], steps[apart] / 3)[2]
+    return found.nan_to_num(0, 0, 0)
+
+
+class Corrected:
+    """The working rules' objective, plus a plane.
+
+    The plane gives it the final rules' value and gradient at the first point after each `anchor`.
+    """
+
+    def __init__(self, marginal: Marginal, n_coordinates: int) -> None:
+        self.marginal = marginal
+        self.heights = marginal.weights.new_zeros(len(marginal.units))
+        self.slopes = marginal.weights.new_zeros(len(marginal.units), n_coordinates)
+        self.due = torch.zeros_like(self.heights, dtype=torch.bool)
+
+    def anchor(self, problems: Tensor, x: Tensor) -> None:
+        self.marginal.anchor(problems, x)
+        self.due[problems] = self.marginal.finer[problems].any(1)
+
+    def __call__(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = self.marginal(problems, x)
+        if (due := self.due[problems]).any():
+            some = problems[due]
+            final_value, final_gradient = self.marginal.final()(some, x[due])
+            self.slopes[some] = final_gradient - gradient[due]
+            self.heights[some] = final_value - value[due] - (self.slopes[some] * x[due]).sum(1)
+            self.due[some] = False
+        slopes = self.slopes[problems]
+        return value + self.heights[problems] + (slopes * x).sum(1), gradient + slopes

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.optimise import information, maximise, probe
-from rlpipe.estimators.refine import FINAL, WORKING, Comparison, Verdict
+from rlpipe.estimators.optimise import maximise, probe
+from rlpipe.estimators.refine import FINAL, WORKING, Ascent, Verdict, final_information
 from rlpipe.estimators.tensors import each, eigen, safe_inverse
 
 MAX_ROUNDS = 30
@@ -31,23 +31,18 @@ class Maximum:
 
     x: Tensor
     information: Tensor
-    correction: Tensor
-    """[problem, subject]: what the finest rules add to the working rules' log-likelihood."""
     error: Tensor
     """[problem, 2]: how far the last refinement moved the log-likelihood, and the estimates in standard errors."""
-    nodes: Tensor
     converged: Tensor
     accurate: Tensor
 
     @classmethod
-    def at(cls, x: Tensor, marginal: Marginal, *, settled: bool) -> "Maximum":
+    def at(cls, x: Tensor, *, settled: bool) -> "Maximum":
         n, size = x.shape
         return cls(
             x=x.clone(),
             information=x.new_zeros(n, size, size),
-            correction=x.new_zeros(n, marginal.units.shape[1]),
             error=x.new_zeros(n, 2),
-            nodes=x.new_ones(n),
             converged=x.new_full((n,), settled, dtype=torch.bool),
             accurate=x.new_full((n,), settled, dtype=torch.bool),
         )
@@ -55,7 +50,7 @@ class Maximum:
 
 def search(marginal: Marginal, x: Tensor) -> Maximum:
     if not x.shape[1]:  # every parameter is fixed
-        return Maximum.at(x, marginal, settled=True)
+        return Maximum.at(x, settled=True)
     best = _climb(marginal, x)
     if marginal.integration == "laplace" and marginal.chart.own:
         restart(marginal, best, *_ripples(marginal, best))
@@ -86,7 +81,7 @@ def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -
     found = _climb(rivals, starts)
 
     def merit(objective: Marginal, problems: Tensor, maximum: Maximum) -> list[tuple[bool, float]]:
-        value = objective(problems, maximum.x[problems])[0] + maximum.correction[problems].sum(1)
+        value = objective.final(beyond=1)(problems, maximum.x[problems])[0]
         return list(zip(maximum.converged[problems].tolist(), value.tolist(), strict=True))
 
     to_beat = dict(zip(owners.unique().tolist(), merit(marginal, owners.unique(), best), strict=True))
@@ -99,7 +94,7 @@ def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -
 
 
 def _climb(marginal: Marginal, x: Tensor) -> Maximum:
-    best = Maximum.at(x, marginal, settled=False)
+    best = Maximum.at(x, settled=False)
     inverse = torch.zeros_like(best.information)
     live, rough = each(x), ~best.converged
     stalls = torch.zeros_like(live)
@@ -135,54 +130,37 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
 
 def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> Tensor:
     """Whether each problem is done. Those that are not get finer rules, or a push off their saddle."""
-    comparison, working = _refine(marginal, problems, best, inverse[problems])
-    done = ~working.climb.any(1)
-    if not len(some := done.nonzero()[:, 0]):
-        return done
-    problems = problems[some]
-    x = best.x[problems]
+    ascent, working = _refine(marginal, problems, best, inverse[problems])
+    settled = ~working.climb.any(1)
+    if not settled.any():
+        return settled
+    ascent, problems = ascent.among(settled), problems[settled]
+    x, final = ascent.x, ascent.sharpen()
 
     widest = 1e-4 if marginal.integration == "laplace" else HESSIAN_STEP  # Laplace's surface has narrow spikes
     steps = (HESSIAN_STEP * safe_inverse(inverse[problems], 1e-12).diagonal(0, 1, 2).rsqrt()).clamp(1e-6, widest)
-    curvature = information(marginal, problems, x, steps).nan_to_num(0, 0, 0)
+    curvature = final_information(marginal, problems, x, steps)
     curvature.diagonal(0, 1, 2)[:, marginal.chart.angles] += ANGLE_RIDGE
-    best.information[problems], inverse[problems] = curvature, safe_inverse(curvature, MIN_CURVATURE)
+    inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
+    step = inverse[problems].bmm(ascent.gradient()[:, :, None])[:, :, 0]
     sizes, directions = eigen(curvature)
     # Among the fixed terms, a curvature just below zero is a flat ridge, which no push would mend.
     among_fixed = directions[:, : marginal.chart.sizes[0], 0].norm(dim=1) > 0.5
     saddle = sizes[:, 0] < torch.where(among_fixed, -10 * MIN_CURVATURE, 0)
+    moves = (step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()).amax(1)
+    close = (moves < CONVERGED_SHIFT + 2 * working.error[settled, 1]) & ~saddle
 
-    comparison = comparison.among(some, inverse[problems])
-    step = comparison.step()
-    moves = step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()
-    close = (moves.amax(1) < CONVERGED_SHIFT + 2 * working.error[some, 1]) & ~saddle
-    step = torch.where(saddle[:, None], MAX_LAST_STEP * directions[:, :, 0], step * working.accurate[some, None])
-    best.x[problems], best.converged[problems], done[some] = x + _shortened(step), close, close
-    if close.any():
-        _correct(best, comparison.among(close, inverse[problems[close]]))
-    return done
+    step = torch.where(saddle[:, None], MAX_LAST_STEP * directions[:, :, 0], step * final.accurate[:, None])
+    best.x[problems] = x + step / (step.abs().amax(1, keepdim=True) / MAX_LAST_STEP).clamp(min=1)
+    best.information[problems], best.converged[problems] = curvature, close
+    best.error[problems], best.accurate[problems] = final.error, final.accurate
+    return settled.masked_scatter(settled, close)
 
 
-def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> tuple[Comparison, Verdict]:
+def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> tuple[Ascent, Verdict]:
     """Try each subject's next finer rule, and make it the working rule of those who need it."""
-    comparison = Comparison.of(marginal, problems, best.x[problems], inverse)
-    verdict = comparison.judge(FINAL if marginal.chart.shared else WORKING)  # a determinant cannot be corrected later
+    ascent = Ascent.of(marginal, problems, best.x[problems], inverse)
+    verdict = ascent.judge(FINAL if marginal.chart.shared else WORKING)  # a determinant cannot be corrected later
     marginal.rungs[problems] += verdict.climb
-    best.correction[problems] = (comparison.fine - comparison.coarse)[:, :, 0]
-    best.error[problems], best.nodes[problems] = verdict.error, comparison.nodes
-    return comparison, verdict
-
-
-def _correct(best: Maximum, comparison: Comparison) -> None:
-    """Take the last step, to the maximum under the final rules."""
-    problems, working = comparison.problems, comparison.coarse.clone()
-    verdict = comparison.sharpen()
-    step, change = _shortened(comparison.step() * verdict.accurate[:, None]), comparison.fine - working
-    best.x[problems] = comparison.x + step
-    best.correction[problems] = change[:, :, 0] + change[:, :, 1:].bmm(step[:, :, None])[:, :, 0]
-    best.error[problems], best.nodes[problems] = verdict.error, comparison.nodes
-    best.accurate[problems] = verdict.accurate
-
-
-def _shortened(step: Tensor) -> Tensor:
-    return step / (step.abs().amax(1, keepdim=True) / MAX_LAST_STEP).clamp(min=1)
+    marginal.finer[problems], best.error[problems] = 0, verdict.error
+    return ascent, verdict

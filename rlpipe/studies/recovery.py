@@ -14,7 +14,7 @@ from rlpipe.config import Fit, Simulate
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, Estimates, Quantity, estimate, long_table, quantity_labels
-from rlpipe.estimators.effort import Job, sets_at_once
+from rlpipe.estimators.effort import Job, batch_size
 from rlpipe.model import Coded, Model
 from rlpipe.studies.design import draw_schedule
 from rlpipe.studies.fitting import criteria, estimates_table, subject_labels
@@ -69,7 +69,7 @@ class Case:
 
     @property
     def at_once(self) -> int:
-        return min(sets_at_once(candidate.model, candidate.settings) for candidate in self.candidates)
+        return min(batch_size(candidate.model, candidate.settings) for candidate in self.candidates)
 
     def jobs(self, n_rep: int) -> list[Job]:
         return [(own.model, own.settings, -(-n_rep // self._every(own))) for own in self.candidates]

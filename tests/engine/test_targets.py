@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import torch
-from support import assert_engines_agree, build, evaluate, on, random_coefficients, random_trials
+from support import assert_engines_agree, build, evaluate, random_coefficients, random_trials
 
 from rlpipe import family_study
 from rlpipe.config import load_config
@@ -40,7 +40,7 @@ def test_threads_change_nothing():
     model = build(random_trials(n_subjects=50, longest=200), {"alpha": "~ x"})
     coefficients = random_coefficients(model, 64)
     torch.testing.assert_close(
-        evaluate(on(model, Backend(threads=3)), coefficients), evaluate(model, coefficients), rtol=0, atol=0
+        evaluate(model.on(Backend(threads=3)), coefficients), evaluate(model, coefficients), rtol=0, atol=0
     )
 
 

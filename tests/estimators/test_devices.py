@@ -57,6 +57,16 @@ def test_a_fit_is_the_same_on_a_gpu(trials, gpu, case):
         assert_frame_equal(*tables, rel_tol=1e-4, abs_tol=1e-4)
 
 
+def test_a_fit_that_corrects_with_finer_rules_is_the_same_on_a_gpu(gpu):
+    truth = {"alpha": {"value": 0.3, "sd": 2}, "tau": {"value": 3, "sd": 1}}
+    model = build(simulated_learners(300, 30, truth=truth), CORRELATED)
+    expected = estimate(model, model.likelihood(), Fit(), 1)
+    with gpu():
+        model = model.on(Backend(device="cuda"))
+        found = estimate(model, model.likelihood(), Fit(), 1)
+    torch.testing.assert_close((found.population, found.subjects), (expected.population, expected.subjects))
+
+
 def test_a_posterior_is_the_same_on_a_gpu(trials, gpu):
     """Rounding sends chains apart, so they agree to Monte Carlo error."""
     model = build(trials, CORRELATED | {"tau": "~ (1 | p | id) + (1 | item)"})

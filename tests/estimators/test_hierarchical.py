@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy import optimize, stats
 from scipy.special import expit, logsumexp
-from support import CORRELATED, EAGER, ONE_EFFECT, POOLED, build, evaluate, fit, on, simulated_learners
+from support import CORRELATED, EAGER, ONE_EFFECT, POOLED, build, evaluate, fit, simulated_learners
 
 from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical, refine, search
@@ -74,6 +74,16 @@ def test_profile_ends_are_where_a_brute_force_profile_falls_by_the_critical_amou
             assert drop < CRITICAL if abs(end) in (0, 1) else drop == pytest.approx(CRITICAL, abs=0.08)
 
 
+def test_far_ends_of_a_profile_are_those_of_the_final_rules(monkeypatch):
+    truth = {"alpha": {"value": 0.3, "sd": 2}, "tau": {"value": 3, "sd": 1}}
+    frame = simulated_learners(2000, 20, seed=2, truth=truth)
+    found = fit(frame, CORRELATED).estimates
+    monkeypatch.setattr(search, "WORKING", refine.FINAL)
+    expected = fit(frame, CORRELATED).estimates
+    for name in ("se", "lower", "upper"):
+        assert ((found[name] - expected[name]).abs() / expected["se"]).max() < 0.1
+
+
 def test_many_subjects_get_the_estimates_and_intervals_of_finer_rules_than_the_search_used(monkeypatch):
     truth = {"alpha": {"value": 0.35, "sd": 1.0}, "tau": {"value": 3, "sd": 0.5}}
     frame = simulated_learners(2000, 50, truth=truth)
@@ -88,6 +98,19 @@ def test_many_subjects_get_the_estimates_and_intervals_of_finer_rules_than_the_s
     thorough = fit(frame, CORRELATED).estimates
     for name in ("se", "lower", "upper"):
         assert ((results.estimates[name] - thorough[name]).abs() / se).max() < 0.05
+
+
+def test_each_of_many_subjects_gets_the_mean_of_its_own_posterior():
+    """Beside thousands of others, a subject whose integral is poor hardly shows in the population's error."""
+    frame = simulated_learners(3000, 30, truth={"alpha": {"value": 0.3, "sd": 2.5}, "tau": 3})
+    results, model = fit(frame, ONE_EFFECT, fit={"intervals": "wald"}), build(frame, ONE_EFFECT)
+    alpha, tau, sd = results.estimates["estimate"]
+    z = torch.linspace(-6, 6, 241, dtype=torch.float64)
+    points = torch.stack([alpha + sd * z, tau + 0 * z])
+    weights = (evaluate(model, points.expand(3000, -1, -1))[0] - z.square() / 2).softmax(1)
+    mean = weights @ points[0]
+    found = torch.tensor(results.coefficients.filter(parameter="alpha")["estimate"].to_numpy())
+    assert ((found - mean).abs() / (weights @ points[0].square() - mean.square()).sqrt()).max() < 0.05
 
 
 def test_profile_intervals_for_fixed_terms():
@@ -161,7 +184,7 @@ def test_a_perfect_correlation_has_no_standard_error():
 
 def test_the_eager_engine_gives_the_same_fit():
     model = build(simulated_learners(10, 20), ONE_EFFECT)
-    fused, eager = (fit_hierarchical(m, m.likelihood(), Fit()) for m in (model, on(model, EAGER)))
+    fused, eager = (fit_hierarchical(m, m.likelihood(), Fit()) for m in (model, model.on(EAGER)))
     torch.testing.assert_close(fused.population, eager.population, rtol=1e-6, atol=1e-6)
 
 

@@ -15,7 +15,6 @@ from support import (
     build,
     evaluate,
     fit,
-    on,
     random_coefficients,
     random_trials,
     simulated_learners,
@@ -90,7 +89,7 @@ def test_engines_agree_at_extreme_parameters(family):
     model = build(random_trials(), family=family)
     rates = [torch.tensor([-800, -40, 0, 40, 800.0])] * (len(model.spec.free) - 1)
     corners = torch.cartesian_prod(*rates, torch.tensor([-800, -30, 0, 8, 30.0])).T.double().expand(4, -1, -1)
-    found, expected = evaluate(model, corners), evaluate(on(model, EAGER), corners)
+    found, expected = evaluate(model, corners), evaluate(model.on(EAGER), corners)
     assert found[0].isfinite().all()
     assert found[1].isfinite().all()
     torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)

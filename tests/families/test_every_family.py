@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import EAGER, FUSED, assert_engines_agree, evaluate, on, random_coefficients
+from support import EAGER, FUSED, assert_engines_agree, evaluate, random_coefficients
 
 from rlpipe import family_study
 from rlpipe.config import load_config
@@ -49,7 +49,7 @@ def test_fused_equals_eager_and_the_gradient_equals_finite_differences(model):
     typical, spread = typical_and_spread(small)
     centre = typical + spread * random_coefficients(small, 1, scale=0.3)
     steps = 1e-6 * torch.eye(len(typical), dtype=torch.float64)
-    torch.testing.assert_close(evaluate(small, centre), evaluate(on(small, EAGER), centre), rtol=1e-10, atol=1e-10)
+    torch.testing.assert_close(evaluate(small, centre), evaluate(small.on(EAGER), centre), rtol=1e-10, atol=1e-10)
     slope = (evaluate(small, centre + steps)[0] - evaluate(small, centre - steps)[0]) / 2e-6
     torch.testing.assert_close(evaluate(small, centre)[1][:, :, 0], slope, rtol=1e-5, atol=1e-6)
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import quad
-from support import EAGER, FUSED, build, evaluate, fit, on
+from support import EAGER, FUSED, build, evaluate, fit
 
 from rlpipe import family_study
 from rlpipe.config import load_config
@@ -77,7 +77,7 @@ def test_past_the_fastest_response_the_gradient_points_back():
     model = build(frame, {"alpha": 0.3, "drift": 2, "bs": 1.5, "bias": 0.5, "ndt": "~ 1"}, "rlddm", columns={})
     lanes = torch.cat([torch.linspace(0.35, 0.45, 101), torch.tensor([1, 50])]).double().log()[None, None]
     loglik, gradient = evaluate(model, lanes)
-    torch.testing.assert_close((loglik, gradient), evaluate(on(model, EAGER), lanes))
+    torch.testing.assert_close((loglik, gradient), evaluate(model.on(EAGER), lanes))
     assert loglik.isfinite().all() and (loglik.diff() < 0).all() and (gradient < 0).all()
     assert loglik[0, 50] < -80
 
