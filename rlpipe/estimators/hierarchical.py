@@ -52,7 +52,7 @@ def fit_hierarchical(
     marginal = Marginal.of(likelihood, choose_integration(model, settings), held_out)
     chart, best = marginal.chart, _maximum(marginal)
     x, finest = best.x, marginal.final(beyond=1)
-    logliks, mean, covariance = finest.posterior(each(x), x)
+    logliks, mean, covariance, effective_size = finest.posterior(each(x), x)
     loglik = (logliks * marginal.weights).sum(1) + marginal.extra(each(x), x)[0]
     best.converged &= loglik.isfinite()
     sound = best.converged & is_curved(chart, best.information)
@@ -74,7 +74,7 @@ def fit_hierarchical(
         tables = effects_of(marginal, best, settings.intervals, bool(sound), resampled)
         tables |= subject_tables(likelihood, mean[0], covariance[0])
     return Estimates(
-        _fit_rows(finest, best, loglik),
+        _fit_rows(finest, best, loglik, effective_size),
         quantities(model.predictors, chart.pairs),
         population,
         subjects,
@@ -92,7 +92,7 @@ def _maximum(marginal: Marginal) -> Maximum:
     return best
 
 
-def _fit_rows(marginal: Marginal, best: Maximum, loglik: Tensor) -> pl.DataFrame:
+def _fit_rows(marginal: Marginal, best: Maximum, loglik: Tensor, effective_size: Tensor) -> pl.DataFrame:
     status, detail = zip(*diagnose(marginal.likelihood.model, marginal.chart, best), strict=True)
     refined, sampled, blank = len(marginal.node_counts) > 1, marginal.integration == "importance", loglik * math.nan
     columns = {
@@ -103,6 +103,6 @@ def _fit_rows(marginal: Marginal, best: Maximum, loglik: Tensor) -> pl.DataFrame
         "nodes": column(loglik.new_tensor(marginal.node_counts)[marginal.rungs].mean(1)),
         "loglik_error": column(best.error[:, 0] if refined else blank),
         "estimate_error": column(best.error[:, 1] if refined else blank),
-        "min_ess": column(marginal.effective_sizes(each(loglik), best.x).amin(1) if sampled else blank),
+        "min_ess": column(effective_size.amin(1) if sampled else blank),
     }
     return pl.DataFrame(columns)

@@ -1,7 +1,7 @@
 """The marginal log-likelihood of many problems, each a data set with its own sites and node counts."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +22,17 @@ MAX_ANCHOR_PASSES = 8
 ANCHOR_SPREAD = 0.05  # sites are fitted under at least this spread, so that they hold if it grows
 ANCHOR_FLOOR = 1e-3
 ANCHOR_MISFIT = 0.7
+
+
+class Subjects(NamedTuple):
+    """Each field is [problem, subject, ...]."""
+
+    logliks: Tensor
+    mean: Tensor
+    """Of the coefficients."""
+    covariance: Tensor
+    effective_size: Tensor
+    """How many equally weighted nodes the weighted ones are worth."""
 
 
 @dataclass(frozen=True)
@@ -99,19 +110,13 @@ class Marginal:
             (slope,) = torch.autograd.grad(prior.sum(), y)
         return shared, prior.detach(), gradient + slope
 
-    def posterior(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each problem and subject: the log integral, and the mean and covariance of the coefficients."""
+    def posterior(self, problems: Tensor, x: Tensor) -> Subjects:
         placement, moments = self._integrate(problems, *self.chart.unpack(x), self.rungs[problems])
-        to_coefficients, shape = placement.to_coefficients, (len(problems), len(self.loadings))
-        point = moments.points[:, :, :1]
+        to_coefficients, point = placement.to_coefficients, moments.points[:, :, :1]
         covariance = to_coefficients @ (moments.points - point @ point.mT) @ to_coefficients.mT
-        value = (moments.value + placement.log_volume).view(shape)
-        return value, (to_coefficients @ point)[:, :, 0].unflatten(0, shape), covariance.unflatten(0, shape)
-
-    def effective_sizes(self, problems: Tensor, x: Tensor) -> Tensor:
-        """[problem, subject]: how many equally weighted nodes the weighted ones are worth."""
-        moments = self._integrate(problems, *self.chart.unpack(x), self.rungs[problems])[1]
-        return moments.concentration.reciprocal().view(len(problems), -1)
+        mean = (to_coefficients @ point)[:, :, 0]
+        parts = moments.value + placement.log_volume, mean, covariance, moments.concentration.reciprocal()
+        return Subjects(*(part.unflatten(0, (len(problems), len(self.loadings))) for part in parts))
 
     def place(self, problems: Tensor, x: Tensor) -> Placement:
         return Placement.of(*self._prior(*self.chart.unpack(x)), self.sites[problems].flatten(0, 1))

@@ -63,7 +63,7 @@ def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
     It has a spike wherever a subject's mode is about to split, which shows as a posterior wider than the prior.
     """
     chart = marginal.chart
-    posterior = marginal.posterior(each(best.x), best.x)[2].diagonal(0, 2, 3)[:, :, : len(chart.own)]
+    posterior = marginal.posterior(each(best.x), best.x).covariance.diagonal(0, 2, 3)[:, :, : len(chart.own)]
     prior = chart.unpack(best.x)[1].square().sum(2)
     suspect = ((posterior.amax(1) > 1.25 * prior + 1e-6).any(1) & best.converged).nonzero()[:, 0]
     covariance = safe_inverse(best.information[suspect], 1.0)
