@@ -15,8 +15,9 @@ $(INSTALLED): requirements.txt pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/rlpipe run configs/study.yaml
 
+# PyTorch's idle threads would spin, and starve the other worker.
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
