@@ -29,7 +29,7 @@ class Eager:
     @torch.inference_mode(False)
     @torch.enable_grad()
     def likelihood(self, data: Sequences, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        per_job = int(data.sequence_starts[data.unit_starts].diff().max()) * coefficients.shape[2] + 1
+        per_job = data.most_rows * coefficients.shape[2] + 1
         at_once = max(1, TRIAL_LANES_AT_ONCE * capacity(self.device) // per_job)
         values, gradients = [], []
         for some_units, some in zip(units.cpu().split(at_once), coefficients.split(at_once), strict=True):

@@ -62,6 +62,11 @@ class Sequences:
     def longest(self) -> int:
         return int(self.sequence_starts.diff().max())
 
+    @cached_property
+    def most_rows(self) -> int:
+        """Of a unit."""
+        return int(self.sequence_starts[self.unit_starts].diff().max())
+
     @property
     def mean_rows(self) -> float:
         """Of a unit."""

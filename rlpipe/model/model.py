@@ -224,8 +224,9 @@ class Model:
         draws = {name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"}
         simulated = self.run("simulate", coefficients, {**(schedule or {}), **draws})
         del simulated["loglik"]
+        missed = self.trials.coded["missed"].arg_true().to_numpy()
         for values in simulated.values():
-            values[:, self.trials.coded["missed"].arg_true().to_numpy()] = math.nan
+            values[:, missed] = math.nan
         # The schedule goes along, so that a refit sees the same payoffs.
         return dict(schedule or {}) | simulated
 
