@@ -23,7 +23,7 @@ from common import show
 import rlpipe
 from rlpipe.config import load_config
 from rlpipe.engine import Backend
-from rlpipe.pipeline.cases import RecoveryPlan
+from rlpipe.pipeline.replicates.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.results import Results
 from rlpipe.studies.design import simulated_table

@@ -134,7 +134,7 @@ def _run(
 
     with _without_garbage_collection():
         from rlpipe.pipeline.devices import choose_backend
-        from rlpipe.pipeline.recovery import Work, parse_shard, read_baseline
+        from rlpipe.pipeline.replicates.stage import Work, parse_shard, read_baseline
         from rlpipe.pipeline.runner import run_config
         from rlpipe.reporting.terminal import Terminal
 

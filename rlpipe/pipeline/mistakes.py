@@ -18,9 +18,9 @@ from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
 from rlpipe.formula import design_matrix, parse_formula
 from rlpipe.model import Free, Model, Spec, specify
-from rlpipe.pipeline.cases import RecoveryPlan
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.plan import check_stages, check_subjects
+from rlpipe.pipeline.replicates.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study, column_names
 from rlpipe.studies.parts import parts_of
 from rlpipe.studies.splits import split_trials

@@ -11,9 +11,9 @@ from rlpipe.data import Trials
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.families.loading import REFERENCE, digest
-from rlpipe.pipeline.cases import RecoveryPlan
+from rlpipe.pipeline.replicates.cases import RecoveryPlan
+from rlpipe.pipeline.replicates.workers import code_digest
 from rlpipe.pipeline.study import Study
-from rlpipe.pipeline.workers import code_digest
 from rlpipe.studies.copies import check_size
 from rlpipe.studies.splits import split_trials
 

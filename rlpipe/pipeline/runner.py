@@ -17,14 +17,14 @@ from rlpipe.config import Config, Stage
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError
 from rlpipe.estimators.effort import Job
-from rlpipe.pipeline.cases import RecoveryPlan
-from rlpipe.pipeline.chunks import Chunks, discard
 from rlpipe.pipeline.devices import backend_for, plain_memory_errors
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.folder import FORMAT_VERSION, Files, commit, locked, open_results, snapshot
 from rlpipe.pipeline.mistakes import every_mistake
 from rlpipe.pipeline.plan import check_stages, fingerprint, fingerprints, with_prerequisites
-from rlpipe.pipeline.recovery import Work, missing_replicates, recovery_tables, run_replicates
+from rlpipe.pipeline.replicates.cases import RecoveryPlan
+from rlpipe.pipeline.replicates.chunks import Chunks, discard
+from rlpipe.pipeline.replicates.stage import Work, missing_replicates, recovery_tables, run_replicates
 from rlpipe.pipeline.stages import fit_stage, simulate_stage
 from rlpipe.pipeline.study import Study
 from rlpipe.pipeline.understood import describe

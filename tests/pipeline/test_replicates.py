@@ -22,9 +22,9 @@ from typer.testing import CliRunner
 import rlpipe
 from rlpipe.cli import app
 from rlpipe.config import Require
-from rlpipe.pipeline import recovery as stage
-from rlpipe.pipeline.chunks import Chunk, Chunks
 from rlpipe.pipeline.folder import locked
+from rlpipe.pipeline.replicates import stage
+from rlpipe.pipeline.replicates.chunks import Chunk, Chunks
 from rlpipe.studies.gate import gate_table
 from rlpipe.studies.recovery import Case
 

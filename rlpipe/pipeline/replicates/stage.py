@@ -10,10 +10,10 @@ from typing import Any
 import polars as pl
 
 from rlpipe.errors import InputError
-from rlpipe.pipeline.cases import RecoveryPlan
-from rlpipe.pipeline.chunks import Chunk, Chunks
 from rlpipe.pipeline.folder import open_results
-from rlpipe.pipeline.workers import n_workers, on_cluster, on_threads
+from rlpipe.pipeline.replicates.cases import RecoveryPlan
+from rlpipe.pipeline.replicates.chunks import Chunk, Chunks
+from rlpipe.pipeline.replicates.workers import n_workers, on_cluster, on_threads
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import Frame
 from rlpipe.studies.coverage import confusion_table, coverage_table, status_table, subject_table, tradeoff_table, wins

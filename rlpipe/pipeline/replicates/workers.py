@@ -16,7 +16,7 @@ import torch
 import rlpipe
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError
-from rlpipe.pipeline.chunks import Chunk
+from rlpipe.pipeline.replicates.chunks import Chunk
 from rlpipe.studies.recovery import Case
 
 Finished = Iterator[tuple[Chunk, pl.DataFrame]]

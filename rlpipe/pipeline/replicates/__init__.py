@@ -1,0 +1,1 @@
+"""The recovery stage: which replicates a study needs, where they run, and where they are kept."""
