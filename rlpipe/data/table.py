@@ -10,10 +10,10 @@ import polars as pl
 from rlpipe.config import Columns, Data, Join
 from rlpipe.data import sql
 from rlpipe.data.cells import typed
-from rlpipe.data.files import read
 from rlpipe.data.joins import join_keys, joined, require_matches
 from rlpipe.data.messages import places, some
 from rlpipe.data.names import Expected, matching, squash
+from rlpipe.data.readers.files import read
 from rlpipe.errors import InputError, under
 
 

@@ -9,15 +9,15 @@ import polars as pl
 
 from rlpipe.config import Columns, Data
 from rlpipe.data import sql
-from rlpipe.data.behaviour import find_behaviour
 from rlpipe.data.cells import blanks
+from rlpipe.data.coding.behaviour import find_behaviour
+from rlpipe.data.coding.objects import code_objects
+from rlpipe.data.coding.order import arrange
+from rlpipe.data.coding.payoffs import code_payoffs, why_no_schedule
+from rlpipe.data.coding.responses import code_choices, code_measure, unanswered
+from rlpipe.data.coding.roles import Role, assign, layout_of
 from rlpipe.data.messages import Problems, places
 from rlpipe.data.needs import Cues, Needs
-from rlpipe.data.objects import code_objects
-from rlpipe.data.order import arrange
-from rlpipe.data.payoffs import code_payoffs, why_no_schedule
-from rlpipe.data.responses import code_choices, code_measure, unanswered
-from rlpipe.data.roles import Role, assign, layout_of
 from rlpipe.data.table import Table
 from rlpipe.data.trials import Trials
 from rlpipe.errors import InputError, under

@@ -7,11 +7,11 @@ import polars as pl
 from rlpipe.config import Data
 from rlpipe.config.fields import listed
 from rlpipe.data.cells import as_numbers, as_text
+from rlpipe.data.coding.responses import meaning_of
 from rlpipe.data.messages import some
-from rlpipe.data.responses import meaning_of
-from rlpipe.pipeline.draft import Draft
-from rlpipe.pipeline.labels import find_labels, in_order_of, state_labels
-from rlpipe.pipeline.naming import option_columns, plain
+from rlpipe.data.usual_names import option_columns, plain
+from rlpipe.pipeline.starter.draft import Draft
+from rlpipe.pipeline.starter.labels import find_labels, in_order_of, state_labels
 
 HBAYESDM = {"ts_par7": {"level1choice", "level2choice"}, "pst_Q": {"type", "choice", "reward"}}
 """The families whose files there need recoding, by the columns that tell them."""

@@ -7,10 +7,10 @@ from unicodedata import normalize
 import polars as pl
 
 from rlpipe.data.cells import as_numbers
+from rlpipe.data.coding.responses import meaning_of
 from rlpipe.data.messages import some
-from rlpipe.data.responses import meaning_of
-from rlpipe.pipeline.draft import Draft
-from rlpipe.pipeline.naming import candidates, option_columns, plain
+from rlpipe.data.usual_names import candidates, option_columns, plain
+from rlpipe.pipeline.starter.draft import Draft
 
 NO_RESPONSE = ("none", "timeout", "miss", "missed", "missing", "noresponse", "noresp", "tooslow", "late", "")
 MAX_LABELS = 32

@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from rlpipe.data.cells import as_text, tidied
-from rlpipe.data.grid import HEADER_WITHIN, headed, header_score
 from rlpipe.data.messages import some
 from rlpipe.data.names import Expected
+from rlpipe.data.readers.grid import HEADER_WITHIN, headed, header_score
 from rlpipe.errors import InputError, suggest
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from rlpipe.config import Columns, load_config
 from rlpipe.data import load_table
+from rlpipe.data.usual_names import TELLING
 from rlpipe.errors import InputError
 from rlpipe.families import FAMILIES
 from rlpipe.pipeline import validate
-from rlpipe.pipeline.naming import TELLING
-from rlpipe.pipeline.proposal import Proposal
+from rlpipe.pipeline.starter.proposal import Proposal
 from rlpipe.reporting.wording import printable
 
 MEANINGS = {

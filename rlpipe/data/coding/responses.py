@@ -8,8 +8,8 @@ import polars as pl
 
 from rlpipe.config import Label
 from rlpipe.data.cells import NUMBER_REMEDY, as_numbers, blanks, is_text
+from rlpipe.data.coding.roles import Role
 from rlpipe.data.messages import holding, some
-from rlpipe.data.roles import Role
 from rlpipe.errors import InputError
 
 MAX_OPTIONS = 1000

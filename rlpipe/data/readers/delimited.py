@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import polars as pl
 
-from rlpipe.data.decimals import with_decimal_points
-from rlpipe.data.grid import HEADER_WITHIN, headed, header_score
 from rlpipe.data.names import Expected
+from rlpipe.data.readers.decimals import with_decimal_points
+from rlpipe.data.readers.grid import HEADER_WITHIN, headed, header_score
 from rlpipe.errors import InputError
 
 SEPARATORS = ",\t;| "

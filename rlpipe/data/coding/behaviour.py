@@ -2,9 +2,9 @@
 
 from rlpipe.config import Data
 from rlpipe.data import sql
+from rlpipe.data.coding.roles import Role, layout_of
 from rlpipe.data.names import matching
 from rlpipe.data.needs import Needs
-from rlpipe.data.roles import Role, layout_of
 
 
 def find_behaviour(

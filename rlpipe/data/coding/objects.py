@@ -12,10 +12,10 @@ import polars as pl
 
 from rlpipe.config import Label
 from rlpipe.data.cells import as_text
+from rlpipe.data.coding.responses import code_choices, meaning_of
+from rlpipe.data.coding.roles import Role
 from rlpipe.data.messages import holding, places, some
 from rlpipe.data.needs import Cues
-from rlpipe.data.responses import code_choices, meaning_of
-from rlpipe.data.roles import Role
 from rlpipe.errors import InputError, Key, suggest
 
 Meaning = float | str

@@ -15,11 +15,11 @@ from rlpipe.config.data import is_frame
 from rlpipe.config.fields import listed
 from rlpipe.config.text import decode
 from rlpipe.data.cells import tidied, widened
-from rlpipe.data.delimited import read_delimited
-from rlpipe.data.formats import from_pandas, read_excel, read_json
-from rlpipe.data.matlab import read_matlab
 from rlpipe.data.messages import PROVENANCE, Problems, reason, some
 from rlpipe.data.names import Expected, matching, squash
+from rlpipe.data.readers.delimited import read_delimited
+from rlpipe.data.readers.formats import from_pandas, read_excel, read_json
+from rlpipe.data.readers.matlab import read_matlab
 from rlpipe.errors import InputError, suggest
 
 

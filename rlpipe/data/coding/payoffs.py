@@ -3,8 +3,8 @@
 import polars as pl
 
 from rlpipe.data.cells import as_numbers, numbers
+from rlpipe.data.coding.roles import Role
 from rlpipe.data.messages import Problems, holding, some
-from rlpipe.data.roles import Role
 from rlpipe.errors import InputError
 
 

@@ -7,8 +7,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpipe.data.cells import as_numbers, as_text, blanks, is_text, numbers
+from rlpipe.data.coding.roles import Role
 from rlpipe.data.messages import Problems, holding, places
-from rlpipe.data.roles import Role
 from rlpipe.errors import InputError
 
 Codes = NDArray[np.int64]

@@ -7,8 +7,8 @@ import polars as pl
 from rlpipe.config import Data
 from rlpipe.data.messages import some
 from rlpipe.data.names import find
+from rlpipe.data.usual_names import candidates
 from rlpipe.errors import InputError
-from rlpipe.pipeline.naming import candidates
 
 
 class Draft:

@@ -1,0 +1,1 @@
+"""From a table to the trials of one model."""

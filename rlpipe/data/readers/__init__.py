@@ -1,0 +1,1 @@
+"""From files in any format to one table."""
