@@ -22,7 +22,7 @@ from common import show
 from rlpipe.config import load_config
 from rlpipe.engine import Backend
 from rlpipe.estimators import estimate
-from rlpipe.estimators.mixing import mixing
+from rlpipe.estimators.bayes.mixing import mixing
 from rlpipe.pipeline.study import Study
 
 ROOT = Path(__file__).resolve().parents[1]

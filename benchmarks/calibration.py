@@ -12,7 +12,7 @@ from scipy import stats
 
 from rlpipe.config import Fit, load_config
 from rlpipe.engine import Backend
-from rlpipe.estimators.bayes import sample
+from rlpipe.estimators.bayes.fit import sample
 from rlpipe.pipeline.study import Study
 
 FORMULA = "~ 1 + (1 | p | subject)"

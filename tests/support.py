@@ -77,6 +77,9 @@ def assert_engines_agree(model, backend=FUSED, seed=0, scale=1.0, simulate=True)
     for found, expected in zip(evaluate(fast, coefficients), evaluate(plain, coefficients), strict=True):
         assert expected.isfinite().all()
         torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
+    for engine in (fast, plain):
+        values = engine.likelihood().values(torch.arange(len(coefficients)), coefficients)
+        torch.testing.assert_close(values, evaluate(plain, coefficients)[0], rtol=1e-10, atol=1e-10)
     traces = [m.trace(coefficients[:, :, 0]).to_numpy() for m in (fast, plain)]
     np.testing.assert_allclose(*traces, rtol=1e-10, atol=1e-10)
     if simulate:

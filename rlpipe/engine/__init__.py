@@ -2,6 +2,7 @@
 
 import logging
 
+from rlpipe.engine.cpu import LANES
 from rlpipe.engine.cuda import capacity
 from rlpipe.engine.eager import Eager
 from rlpipe.engine.fused import Fused
@@ -9,6 +10,7 @@ from rlpipe.engine.program import Backend, Engine, Lookup, Program, Sequences
 from rlpipe.engine.tracer import Untraceable
 
 __all__ = [
+    "LANES",
     "Backend",
     "Eager",
     "Engine",

@@ -41,6 +41,13 @@ class Eager:
             gradients.append(torch.autograd.grad(total.sum(), lanes)[0].mT)
         return torch.cat(values).to(coefficients.device), torch.cat(gradients).to(coefficients.device)
 
+    def values(self, data: Sequences, units: Tensor, coefficients: Tensor) -> Tensor:
+        lanes = coefficients.mT.to(self.device)
+        total = lanes.new_zeros(lanes.shape[:2])
+        for jobs, _, loglik, _ in self.trials(data, units.cpu(), lanes):
+            total.index_add_(0, jobs, loglik)
+        return total.to(coefficients.device)
+
     def outputs(self, data: Sequences, coefficients: Tensor) -> Tensor:
         lanes = coefficients[:, None].to(self.device)
         _, rows, loglik, outputs = zip(*self.trials(data, torch.arange(len(lanes)), lanes), strict=True)

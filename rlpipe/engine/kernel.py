@@ -1,8 +1,8 @@
 """The loops around a traced step, as one LLVM function. The CPU and the GPU share it.
 
 A work item is one job and one block of `width` lanes. For each of the job's sequences, a forward loop sums the
-log-likelihood and keeps a few values of each trial on a tape; a backward loop then sums the gradient. Without a
-gradient, the forward loop writes the outputs instead.
+log-likelihood and keeps a few values of each trial on a tape; a backward loop then sums the gradient. For
+values alone there is no tape and no backward loop. For outputs, the forward loop writes each row's.
 
 Thread t of n takes every n-th item, and every n-th slot of the scratch memory, which holds the lookups, their
 adjoints and the tape.
@@ -20,7 +20,7 @@ from llvmlite import ir
 
 from rlpipe.engine.arithmetic import DOUBLE, INT, Arithmetic, Value
 from rlpipe.engine.graph import Scalar
-from rlpipe.engine.program import Program
+from rlpipe.engine.program import Program, Result
 from rlpipe.engine.schedule import split_logarithms, taped
 from rlpipe.engine.tracer import Traced
 
@@ -41,30 +41,31 @@ def scratch_slots(program: Program, tape_length: int) -> int:
     return 2 * sum(lookup.width * lookup.n_rows for lookup in program.lookups) + tape_length
 
 
-def emit(program: Program, traced: Traced, width: int, *, differentiate: bool) -> Value:
+def emit(program: Program, traced: Traced, width: int, result: Result) -> Value:
     """The function, in a module of its own. It takes the COUNTS and then the ARRAYS."""
     signature = ir.FunctionType(ir.VoidType(), [INT] * len(COUNTS) + [ir.PointerType()] * len(ARRAYS))
     function = ir.Function(ir.Module(), signature, "work")
     for pointer in function.args[len(COUNTS) :]:
         pointer.add_attribute("noalias")
-    _Emitter(function, program, traced, width, differentiate).items()
+    _Emitter(function, program, traced, width, result).items()
     return function
 
 
 class _Emitter:
-    def __init__(self, function: Value, program: Program, traced: Traced, width: int, differentiate: bool):
-        self.program, self.traced, self.width, self.differentiate = program, traced, width, differentiate
+    def __init__(self, function: Value, program: Program, traced: Traced, width: int, result: Result):
+        self.program, self.traced, self.width = program, traced, width
+        self.differentiate, self.sums = result == "gradient", result != "outputs"
         self.arg = dict(zip(COUNTS + ARRAYS, function.args, strict=True))
         self.b = ir.IRBuilder(function.append_basic_block())
         self.maths = Arithmetic(self.b, width)
         self.zero = self.maths.constant(0)
         self.state = self._variables(program.n_plain)  # going backward, it holds the state's adjoint
         self.row_adjoints = [self._variables(lookup.width) for lookup in program.lookups]
-        self.loglik, *self.gradient = self._variables(1 + program.n_coefficients)
+        self.loglik, *self.gradient = self._variables(1 + program.n_coefficients * self.differentiate)
         sizes = (lookup.width * lookup.n_rows for lookup in program.lookups)
         *self.lookup_starts, self.n_cells = accumulate(sizes, initial=0)
         self.coefficients: list[Value] = []
-        self.taped = taped(traced)
+        self.taped = taped(traced) if self.differentiate else []
         self.rest, self.logarithms = split_logarithms(traced.loglik)
         self.products = [self._variables(2) for _ in self.logarithms]
 
@@ -75,7 +76,7 @@ class _Emitter:
             job, lane = b.sdiv(item, n_blocks), b.mul(b.srem(item, n_blocks), INT(self.width))
             places = [self._offset(self._offset(job, n, k), arg["n_lanes"], lane) for k in range(n)]
             self.coefficients = [self._load(self._at("coefficients", place)) for place in places]
-            self._store([self.loglik, *self.gradient], [self.zero] * (1 + n))
+            self._store([self.loglik, *self.gradient], [self.zero] * (1 + len(self.gradient)))
             for product in self.products:
                 self._store(product, [self.maths.constant(1), self.zero])
             with self._loop(*self._span("unit_starts", self._integer("units", job))) as sequence:
@@ -83,13 +84,13 @@ class _Emitter:
                 self._forward(first, end)
                 if self.differentiate:
                     self._backward(first, end)
-            if self.differentiate:
+            if self.sums:
                 f = self.maths.apply
                 for (sign, _), (mantissa, power) in zip(self.logarithms, self.products, strict=True):
                     logarithm = f("add", f("log", self._load(mantissa)), f("mul", self._load(power), math.log(2)))
                     self._add([self.loglik], [f("mul", logarithm, sign)])
                 targets = [self._at("values", self._offset(job, arg["n_lanes"], lane))]
-                targets += [self._at("gradient", place) for place in places]
+                targets += [self._at("gradient", place) for place in places if self.differentiate]
                 self._store(targets, [self._load(total) for total in (self.loglik, *self.gradient)])
         b.ret_void()
 
@@ -107,11 +108,11 @@ class _Emitter:
             homes = self._homes(row, 0)
             state = [self._load(home) for home in homes]
             factors = [factor for _, factor in self.logarithms]
-            others = [self.rest, *factors, *self.taped] if self.differentiate else [traced.loglik, *traced.outputs]
+            others = [self.rest, *factors, *self.taped] if self.sums else [traced.loglik, *traced.outputs]
             values = self._evaluate([*traced.next_state, *others], row, {}, state=state)
             self._store(homes[::-1], values[: len(homes)][::-1])
             values = values[len(homes) :]
-            if self.differentiate:
+            if self.sums:
                 self._add([self.loglik], values[:1])
                 for product, factor in zip(self.products, values[1:], strict=False):
                     mantissa, power = map(self._load, product)

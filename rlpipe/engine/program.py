@@ -7,6 +7,9 @@ from typing import Literal, Protocol
 
 from torch import Tensor
 
+Result = Literal["gradient", "values", "outputs"]
+"""What a kernel gives: each lane's log-likelihood with its gradient, that alone, or every row's outputs."""
+
 
 @dataclass(frozen=True)
 class Lookup:
@@ -93,6 +96,9 @@ class Engine(Protocol):
 
         Job j runs over the sequences of `units[j]`.
         """
+
+    def values(self, data: Sequences, units: Tensor, coefficients: Tensor) -> Tensor:
+        """The same log-likelihood, without the gradient."""
 
     def outputs(self, data: Sequences, coefficients: Tensor) -> Tensor:
         """Each row's log-likelihood and then its outputs [row, 1 + output], at [unit, coefficient]."""

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from rlpipe.config import Fit
-from rlpipe.estimators.bayes import MIN_DRAWS, WARMUP
-from rlpipe.estimators.hierarchical import choose_integration
-from rlpipe.estimators.multistart import LANES, default_starts
-from rlpipe.estimators.nodes import ladder
+from rlpipe.engine import LANES
+from rlpipe.estimators.bayes.fit import MIN_DRAWS, WARMUP
+from rlpipe.estimators.hierarchical.fit import choose_integration
+from rlpipe.estimators.hierarchical.nodes import ladder
 from rlpipe.model import Model
+from rlpipe.numerics.multistart import default_starts
 
 Job = tuple[Model, Fit, int]
 """A model, how it is fitted, and to how many data sets."""

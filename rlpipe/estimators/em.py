@@ -7,16 +7,17 @@ import torch
 from torch import Tensor
 
 from rlpipe.config import Fit
+from rlpipe.engine import LANES
 from rlpipe.errors import InputError
-from rlpipe.estimators.cells import check_intervals, check_subject_effects_only
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.diagnose import FLAT_SE
+from rlpipe.estimators.hierarchical.diagnose import FLAT_SE
+from rlpipe.estimators.individual.cells import check_intervals, check_subject_effects_only
 from rlpipe.estimators.intervals import Z, reach_in_errors, t_quantiles
-from rlpipe.estimators.multistart import LANES, in_lanes, search_globally
-from rlpipe.estimators.optimise import maximise, probe
 from rlpipe.estimators.result import Estimates, column, quantities
-from rlpipe.estimators.tensors import each, eigen, identity, safe_inverse
 from rlpipe.model import Likelihood, Model
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.multistart import search_globally
+from rlpipe.numerics.optimise import maximise, probe
+from rlpipe.numerics.tensors import each, eigen, identity, safe_inverse
 
 MAX_ITERATIONS = 1000
 TOLERANCE = 1e-4  # of the change in a mean or in the covariance's factor, in usual spreads
@@ -42,17 +43,17 @@ class Population:
     """The current normal prior of each data set, and its subjects' modes. Effects are `mean + factor @ u`."""
 
     def __init__(self, model: Model, likelihood: Likelihood) -> None:
-        predictors, self.chart, self.likelihood = model.predictors, Chart.of(model), likelihood
+        predictors, self.coordinates, self.likelihood = model.predictors, Coordinates.of(model), likelihood
         n_sets, q = likelihood.n_sets, len(predictors.effects)
         self.units, self.identity = likelihood.units, identity(q, likelihood.units)
         self.loadings = predictors.loadings[:, :q].to(self.identity)
         self.padding = 0, len(predictors.coefficients) - q
         self.linked = self.identity.clone()
-        for i, j in self.chart.pairs:
+        for i, j in self.coordinates.pairs:
             self.linked[i, j] = self.linked[j, i] = 1
         centres = predictors.constant.new_tensor([model.start(name) for name in model.spec.free])
         self.fixed = (predictors.constant @ centres).to(self.identity).repeat(n_sets, 1)
-        self.factor = torch.diag(2 * self.chart.scales).repeat(n_sets, 1, 1)
+        self.factor = torch.diag(2 * self.coordinates.scales).repeat(n_sets, 1, 1)
         self.mean = self.expected(self.fixed)
         self.modes = self.mean.clone()
         self.posterior = self.identity.repeat(*self.units.shape, 1, 1)
@@ -65,7 +66,7 @@ class Population:
     def __call__(self, units: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         factor = self.factor[units // self.units.shape[1]]
         effects = self.mean.flatten(0, 1)[units] + factor.bmm(u[:, :, None])[:, :, 0]
-        value, gradient = in_lanes(self.likelihood, units, torch.nn.functional.pad(effects, self.padding))
+        value, gradient = self.likelihood.at_points(units, torch.nn.functional.pad(effects, self.padding))
         return value - u.square().sum(1) / 2, gradient[:, None, : u.shape[1]].bmm(factor)[:, 0] - u
 
     def search(self, n_starts: int) -> None:
@@ -91,7 +92,7 @@ class Population:
         mean = self.expected(fixed)
         scatter = (modes - mean).mT @ (modes - mean) / modes.shape[1] + old @ self.posterior[sets].mean(1) @ old.mT
         factor = torch.linalg.cholesky_ex(scatter * self.linked)[0]
-        change = torch.cat([mean - self.mean[sets], (factor - old).mT], 1) / self.chart.scales
+        change = torch.cat([mean - self.mean[sets], (factor - old).mT], 1) / self.coordinates.scales
         self.fixed[sets], self.mean[sets], self.factor[sets] = fixed, mean, factor
         return change.abs().amax((1, 2))
 
@@ -126,7 +127,7 @@ def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Es
     ]
     return Estimates(
         pl.DataFrame({"loglik": column(population.logliks.sum(1)), "status": status}),
-        quantities(model.predictors, population.chart.pairs),
+        quantities(model.predictors, population.coordinates.pairs),
         table,
         subjects,
         torch.nn.functional.pad(population.modes, population.padding),
@@ -155,7 +156,7 @@ def _intervals(population: Population, reach: Tensor) -> tuple[Tensor, Tensor, T
     weights = whiten.mT @ (eye - population.posterior) @ whiten  # each subject's marginal precision
     covariance = factor @ factor.mT
     sd = covariance.diagonal(0, 1, 2).sqrt()
-    second, first = population.chart.places
+    second, first = population.coordinates.places
     cor = covariance[:, first, second] / (sd[:, first] * sd[:, second])
 
     # Half the covariance's derivatives in each log spread, and in each correlation's Fisher z.
@@ -165,7 +166,7 @@ def _intervals(population: Population, reach: Tensor) -> tuple[Tensor, Tensor, T
     slopes = torch.cat([by_spread, by_cor], 1)
     products = weights[:, :, None] @ (slopes + slopes.mT)[:, None]
     of_spreads = torch.einsum("nsjab,nskba->njk", products, products) / 2
-    basis = population.chart.basis
+    basis = population.coordinates.basis
     of_fixed = basis.T @ (loadings.mT @ weights @ loadings).sum(1) @ basis
     curved = (eigen(of_fixed)[0] > FLAT_SE**-2).all(1)
 

@@ -9,10 +9,10 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.profile import profile_correlations, profile_fixed, profile_spreads
-from rlpipe.estimators.tensors import each, identity, safe_inverse
+from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.estimators.hierarchical.profile import profile_correlations, profile_fixed, profile_spreads
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.tensors import each, identity, safe_inverse
 
 Z = NormalDist().inv_cdf(0.975)
 AT_ONE = 0.9995
@@ -20,12 +20,12 @@ AT_ONE = 0.9995
 
 def population_intervals(marginal: Marginal, x: Tensor, curvature: Tensor, method: str) -> Tensor:
     """[problem, quantity, (estimate, se, lower, upper)]. The curvature must be positive definite."""
-    chart = marginal.chart
-    estimate, jacobian = chart.quantities(x), _jacobian(chart, x)
+    coordinates = marginal.coordinates
+    estimate, jacobian = coordinates.quantities(x), _jacobian(coordinates, x)
     se = (jacobian.mT * torch.linalg.solve(curvature, jacobian.mT)).sum(1).clamp(min=0).sqrt()
     sides = x.new_tensor([-1, 1])
     (fixed, spread, cor), (fixed_se, spread_se, cor_se) = (
-        v[:, :, None].split(chart.sizes[:3], 1) for v in (estimate, se)
+        v[:, :, None].split(coordinates.sizes[:3], 1) for v in (estimate, se)
     )
 
     degrees = x.new_tensor(marginal.likelihood.model.predictors.degrees).view(-1, 2)
@@ -41,15 +41,15 @@ def population_intervals(marginal: Marginal, x: Tensor, curvature: Tensor, metho
     else:
         spread_ends = profile_spreads(marginal, x, curvature, Z)
         cor_ends = profile_correlations(marginal, x, spread_ends, Z)
-    se[:, chart.angles].masked_fill_(cor[:, :, 0].abs() > AT_ONE, math.nan)  # there it would be zero
+    se[:, coordinates.angles].masked_fill_(cor[:, :, 0].abs() > AT_ONE, math.nan)  # there it would be zero
     return torch.cat([torch.stack([estimate, se], 2), torch.cat([fixed_ends, spread_ends, cor_ends], 1)], 2)
 
 
-def _jacobian(chart: Chart, x: Tensor) -> Tensor:
+def _jacobian(coordinates: Coordinates, x: Tensor) -> Tensor:
     """[problem, quantity, coordinate]. Steps lead away from zero, where a spread's size has a corner."""
     steps = torch.full_like(x, 1e-7).copysign(x)
-    moved = chart.quantities(x[:, None] + torch.diag_embed(steps))
-    return ((moved - chart.quantities(x)[:, None]) / steps[:, :, None]).mT
+    moved = coordinates.quantities(x[:, None] + torch.diag_embed(steps))
+    return ((moved - coordinates.quantities(x)[:, None]) / steps[:, :, None]).mT
 
 
 def percentile_ends(draws: Tensor) -> Tensor:
@@ -70,22 +70,24 @@ def reach_in_errors(degrees: Tensor) -> Tensor:
     return t_quantiles(degrees[:, 0]) / degrees[:, 1].sqrt()
 
 
-def plausible_points(chart: Chart, x: Tensor, curvature: Tensor, ends: Tensor) -> Tensor:
+def plausible_points(coordinates: Coordinates, x: Tensor, curvature: Tensor, ends: Tensor) -> Tensor:
     """Points [problem, point, coordinate] that stand for the estimates' uncertainty.
 
     The likelihood of a spread or a correlation is skewed away from its boundary. So its profile interval, where `ends`
     [problem, quantity, end] has one that belongs to a single coordinate, gives the points' centre and width.
     """
-    spreads, angles = x[:, chart.spreads], x[:, chart.angles]
+    spreads, angles = x[:, coordinates.spreads], x[:, coordinates.angles]
     spans = x.new_full((*x.shape, 2), math.nan)
-    spans[:, chart.spreads] = ends[:, chart.spreads] / chart.scales[:, None] * spreads.sign()[:, :, None]
-    for k, (i, j) in enumerate(chart.pairs, chart.angles.start):
-        if any(block[0] == i for block in chart.blocks):
-            angle, signs = angles[:, k - chart.angles.start, None], (spreads[:, [i]] * spreads[:, [j]]).sign()
+    spans[:, coordinates.spreads] = (
+        ends[:, coordinates.spreads] / coordinates.scales[:, None] * spreads.sign()[:, :, None]
+    )
+    for k, (i, j) in enumerate(coordinates.pairs, coordinates.angles.start):
+        if any(block[0] == i for block in coordinates.blocks):
+            angle, signs = angles[:, k - coordinates.angles.start, None], (spreads[:, [i]] * spreads[:, [j]]).sign()
             spans[:, k] = angle + angle.sin().sign() * ((signs * ends[:, k]).acos() - angle.cos().acos())
-    for block in chart.blocks:
-        if block[0] in chart.shared.components:  # their spreads scale other coordinates
-            spans[:, [chart.spreads.start + c for c in block]] = math.nan
+    for block in coordinates.blocks:
+        if block[0] in coordinates.shared.components:  # their spreads scale other coordinates
+            spans[:, [coordinates.spreads.start + c for c in block]] = math.nan
 
     covariance, known = safe_inverse(curvature, 1.0), spans.isfinite().all(2)
     stretch = spans.diff()[:, :, 0].abs() / (2 * Z * covariance.diagonal(0, 1, 2).sqrt())
@@ -109,7 +111,7 @@ def subject_intervals(marginal: Marginal, x: Tensor, plausible: Tensor, mean: Te
     own = torch.einsum("spc,nscd,spd->nsp", averages, covariance, averages).clamp(min=0) + 1e-10
     variance = own * variances[:, 1:].mean(1) / variances[:, 0] + (centres[:, 1:] - centres[:, :1]).square().mean(1)
     centre = torch.einsum("spc,nsc->nsp", averages, mean)[..., None]
-    reach = t_quantiles(x.new_tensor([max(1, len(averages) - 1) if marginal.chart.own else math.inf]))
+    reach = t_quantiles(x.new_tensor([max(1, len(averages) - 1) if marginal.coordinates.own else math.inf]))
     ends = torch.cat([centre, centre + x.new_tensor([-1, 1]) * reach * variance.sqrt()[..., None]], 3)
     return model.to_natural(ends)
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rlpipe.config import Fit
-from rlpipe.estimators.abc import check_abc, fit_abc
-from rlpipe.estimators.alone import fit_alone, prepare_alone
-from rlpipe.estimators.bayes import check_bayes, fit_bayes
+from rlpipe.estimators.amortised.abc import check_abc, fit_abc
+from rlpipe.estimators.amortised.rnn import check_rnn, fit_rnn
+from rlpipe.estimators.bayes.fit import check_bayes, fit_bayes
 from rlpipe.estimators.em import check_em, fit_em
-from rlpipe.estimators.hierarchical import check_hierarchical, fit_hierarchical
+from rlpipe.estimators.hierarchical.fit import check_hierarchical, fit_hierarchical
+from rlpipe.estimators.individual.fit import fit_alone, prepare_alone
 from rlpipe.estimators.result import Estimates
-from rlpipe.estimators.rnn import check_rnn, fit_rnn
 from rlpipe.model import Likelihood, Model
 
 

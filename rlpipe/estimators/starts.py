@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.chart import Chart
 from rlpipe.model import Likelihood
+from rlpipe.model.coordinates import Coordinates
 
 N_GUESSES = 16
 
 
-def starting_points(likelihood: Likelihood, chart: Chart, weights: Tensor) -> Tensor:
+def starting_points(likelihood: Likelihood, coordinates: Coordinates, weights: Tensor) -> Tensor:
     """[data set, start, coordinate]: guesses around the typical values, the best for identical subjects first."""
     model = likelihood.model
     predictors, free = model.predictors, model.spec.free
@@ -21,10 +21,10 @@ def starting_points(likelihood: Likelihood, chart: Chart, weights: Tensor) -> Te
     offsets = offsets[:, : len(free)].roll(-1, 0)  # the second Sobol point is the centre
     guesses = predictors.constant @ (offsets.new_tensor(centre) + offsets * offsets.new_tensor(reach)).T
 
-    lanes = (predictors.loadings @ guesses).to(chart.basis).repeat(likelihood.n_sets, 1, 1)
+    lanes = (predictors.loadings @ guesses).to(coordinates.basis).repeat(likelihood.n_sets, 1, 1)
     loglik = (likelihood(likelihood.units.flatten(), lanes)[0].view(*weights.shape, -1) * weights[:, :, None]).sum(1)
     order = loglik.nan_to_num(-math.inf, -math.inf, -math.inf).argsort(dim=1, descending=True, stable=True)
-    x = lanes.new_zeros(N_GUESSES, sum(chart.sizes))
-    x[:, : chart.sizes[0]] = torch.linalg.solve(chart.basis, guesses.to(x)).T
-    x[:, chart.spreads], x[:, chart.angles] = 0.5, math.pi / 2
+    x = lanes.new_zeros(N_GUESSES, sum(coordinates.sizes))
+    x[:, : coordinates.sizes[0]] = torch.linalg.solve(coordinates.basis, guesses.to(x)).T
+    x[:, coordinates.spreads], x[:, coordinates.angles] = 0.5, math.pi / 2
     return x[order]

@@ -9,10 +9,11 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from rlpipe.engine import Engine, Sequences
+from rlpipe.engine import LANES, Engine, Sequences
 from rlpipe.errors import InputError
 from rlpipe.model.learner import Learner
 from rlpipe.model.predictors import Array
+from rlpipe.numerics.tensors import each
 
 if TYPE_CHECKING:
     from rlpipe.model.model import Model
@@ -66,4 +67,21 @@ class Likelihood:
             return self.model.prepare("likelihood", self.n_sets, self.simulated)
 
     def __call__(self, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-likelihood [job, lane] and its gradient, at coefficients [job, coefficient, lane]."""
         return self.engine.likelihood(self.data, units, coefficients)
+
+    def values(self, units: Tensor, coefficients: Tensor) -> Tensor:
+        """The same without the gradient, which takes about half the time."""
+        return self.engine.values(self.data, units, coefficients)
+
+    def at_points(self, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+        """At points [point, coefficient]. Neighbours of one unit share a pass over its trials."""
+        _, runs, counts = units.unique_consecutive(return_inverse=True, return_counts=True)
+        rank = each(units) - (counts.cumsum(0) - counts)[runs]
+        lane = rank % LANES
+        first = lane == 0
+        job = first.cumsum(0) - 1
+        lanes = coefficients[first, :, None].repeat(1, 1, LANES)
+        lanes[job, :, lane] = coefficients
+        values, gradients = self(units[first], lanes)
+        return values[job, lane], gradients[job, :, lane]

@@ -4,12 +4,12 @@ from typing import Any
 
 from rlpipe.config import Config
 from rlpipe.estimators import ESTIMATORS, choose_integration
-from rlpipe.estimators.bayes_priors import Priors
-from rlpipe.estimators.cells import subject_designs
-from rlpipe.estimators.chart import Chart
+from rlpipe.estimators.amortised.prior import SubjectPrior
+from rlpipe.estimators.bayes.priors import Priors
+from rlpipe.estimators.individual.cells import subject_designs
 from rlpipe.estimators.result import quantities
-from rlpipe.estimators.subject_prior import SubjectPrior
 from rlpipe.model import Free, Model, Spec
+from rlpipe.model.coordinates import Coordinates
 from rlpipe.studies.copies import count_subjects
 
 
@@ -54,7 +54,7 @@ def _parameter(spec: Spec, name: str, named_in_config: bool) -> dict[str, Any]:
 def _priors(model: Model, method: str) -> list[dict[str, Any]]:
     """Those that the config states, and those that the estimator supplies."""
     if method == "bayes" and model.spec.free:
-        estimated = quantities(model.predictors, Chart.of(model).pairs)
+        estimated = quantities(model.predictors, Coordinates.of(model).pairs)
         return Priors(model).table([each for each in estimated if each.kind == "cor"]).to_dicts()
     if ESTIMATORS[method].simulates:
         return SubjectPrior.of(model, subject_designs(model, method)).table.to_dicts()

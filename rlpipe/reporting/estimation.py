@@ -3,8 +3,8 @@
 import polars as pl
 
 from rlpipe.errors import listing
-from rlpipe.estimators.bayes import POPULATION_LIMITS, SUBJECT_LIMITS, WARMUP
-from rlpipe.estimators.multistart import default_starts
+from rlpipe.estimators.bayes.fit import POPULATION_LIMITS, SUBJECT_LIMITS, WARMUP
+from rlpipe.numerics.multistart import default_starts
 from rlpipe.reporting import fit, posterior, priors
 from rlpipe.reporting.view import View
 from rlpipe.reporting.wording import Row, count, sentences

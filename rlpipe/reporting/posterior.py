@@ -3,7 +3,7 @@
 import polars as pl
 import torch
 
-from rlpipe.estimators.mixing import mixing
+from rlpipe.estimators.bayes.mixing import mixing
 from rlpipe.reporting import estimates
 from rlpipe.reporting.blocks import Grid
 from rlpipe.reporting.view import View

@@ -9,7 +9,7 @@ import torch
 from rlpipe.config import Fit
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS, Estimates
-from rlpipe.estimators.alone import summarise_subjects
+from rlpipe.estimators.individual.fit import summarise_subjects
 from rlpipe.model import Model
 from rlpipe.results import part_name
 from rlpipe.studies.evidence import evidence_table

@@ -12,12 +12,12 @@ from torch import Tensor
 from rlpipe.draws import normal, uniform
 from rlpipe.errors import InputError
 from rlpipe.estimators import Quantity, correlation_of
-from rlpipe.estimators.alone import MAD_TO_SD
-from rlpipe.estimators.tensors import square_root
+from rlpipe.estimators.individual.fit import MAD_TO_SD
 from rlpipe.families import Link
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model, Term
 from rlpipe.model.distributions import Distribution
+from rlpipe.numerics.tensors import square_root
 
 EDGE = 1e-12  # as a share of a bounded range: on the bound itself, the predictor would be infinite
 

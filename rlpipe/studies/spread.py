@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from rlpipe.draws import normal
-from rlpipe.estimators.tensors import spectral, symmetric
 from rlpipe.model import Model
+from rlpipe.numerics.tensors import spectral, symmetric
 from rlpipe.studies.fitting import fitted_population
 from rlpipe.studies.population import Population
 

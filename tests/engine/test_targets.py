@@ -32,8 +32,8 @@ def model(request):
     return build(frame.with_columns(cue=frame["trial"] % 3), {"alpha": "~ x"}, request.param)
 
 
-def one_lane_kernel(program, differentiate=True):
-    return emit(program, trace(program, differentiate=differentiate), 1, differentiate=differentiate)
+def one_lane_kernel(program, result="gradient"):
+    return emit(program, trace(program, differentiate=result != "outputs"), 1, result)
 
 
 def test_threads_change_nothing():
@@ -56,10 +56,11 @@ def small_model_of(name):
     return Study(config, Backend()).models[name]
 
 
-@pytest.mark.parametrize("task", ["likelihood", "simulate"])
+@pytest.mark.parametrize("result", ["gradient", "values", "outputs"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_ptx_is_generated_with_no_calls_out(name, task, tmp_path):
-    ptx = to_ptx(one_lane_kernel(small_model_of(name).engine(task).program, task == "likelihood"))
+def test_ptx_is_generated_with_no_calls_out(name, result, tmp_path):
+    task = "simulate" if result == "outputs" else "likelihood"
+    ptx = to_ptx(one_lane_kernel(small_model_of(name).engine(task).program, result))
     assert ".entry launch(" in ptx
     assert ".extern" not in ptx
     if shutil.which("ptxas"):

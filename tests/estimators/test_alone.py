@@ -13,8 +13,7 @@ from support import build, fit, random_trials, simulated_learners
 
 import rlpipe
 from rlpipe.errors import InputError
-from rlpipe.estimators.alone import summarise_subjects
-from rlpipe.estimators.multistart import in_lanes
+from rlpipe.estimators.individual.fit import summarise_subjects
 
 MLE, MAP = {"method": "mle"}, {"method": "map"}
 BOUNDED = {"tau": {"bounds": [0, 20]}}
@@ -184,5 +183,5 @@ def test_the_summary_is_the_median_with_the_sign_tests_interval(n, seed):
 def test_packing_points_into_lanes_changes_nothing(units, ordered):
     likelihood, units = build(random_trials()).likelihood(), torch.tensor(sorted(units) if ordered else units)
     points = torch.from_numpy(np.random.default_rng(0).normal(size=(len(units), 2)))
-    for packed, plain in zip(in_lanes(likelihood, units, points), likelihood(units, points[:, :, None]), strict=True):
+    for packed, plain in zip(likelihood.at_points(units, points), likelihood(units, points[:, :, None]), strict=True):
         assert torch.equal(packed, plain[..., 0])

@@ -15,11 +15,11 @@ from support import COLUMNS, CORRELATED, POOLED, build, random_trials, simulated
 import rlpipe
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
-from rlpipe.estimators.bayes import check_bayes, fit_bayes, sample
-from rlpipe.estimators.bayes_priors import Priors
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.mixing import mixing
-from rlpipe.estimators.posterior import Posterior
+from rlpipe.estimators.bayes.fit import check_bayes, fit_bayes, sample
+from rlpipe.estimators.bayes.mixing import mixing
+from rlpipe.estimators.bayes.posterior import Posterior
+from rlpipe.estimators.bayes.priors import Priors
+from rlpipe.model.coordinates import Coordinates
 from rlpipe.reporting import fit as reporting
 from rlpipe.reporting import methods
 from rlpipe.reporting.view import View
@@ -51,7 +51,7 @@ def published(name, *overrides):
 def test_the_gradient_is_the_slope(parameters):
     model = build(with_items(random_trials(longest=20)), parameters)
     rng = np.random.default_rng(0)
-    posterior = Posterior(model.likelihood(), torch.arange(4), Chart.of(model), Priors(model))
+    posterior = Posterior(model.likelihood(), torch.arange(4), Coordinates.of(model), Priors(model))
     positions = torch.from_numpy(rng.normal(0, 0.4, (200, sum(posterior.sizes))))
     before = posterior(positions)
     after = posterior.refit([before])

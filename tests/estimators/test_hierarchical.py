@@ -7,9 +7,10 @@ from scipy.special import expit, logsumexp
 from support import CORRELATED, EAGER, ONE_EFFECT, POOLED, build, evaluate, fit, simulated_learners
 
 from rlpipe.config import Fit
-from rlpipe.estimators import fit_hierarchical, refine, search
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.marginal import Marginal
+from rlpipe.estimators import fit_hierarchical
+from rlpipe.estimators.hierarchical import refine, search
+from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.model.coordinates import Coordinates
 
 CRITICAL = stats.chi2.ppf(0.95, 1) / 2
 
@@ -154,13 +155,13 @@ def test_the_gradient_is_that_of_the_approximation(integration):
     torch.testing.assert_close(marginal(torch.arange(1), x)[1][0], slope, rtol=1e-4, atol=1e-4)
 
 
-def test_the_chart_describes_what_it_packed_in_any_order():
+def test_coordinates_describe_what_they_packed_in_any_order():
     model = build(simulated_learners(), dict.fromkeys(["Arew", "Apun", "tau"], "~ (1 | p | id)"), "bandit2arm_dual")
     correlation = torch.tensor([[[1, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1]]], dtype=torch.float64)
     described = correlation[:, 0] + 1, correlation[:, 1].abs(), correlation
     for leader in range(3):
-        chart = Chart.of(model).led_by(leader)
-        torch.testing.assert_close(chart.describe(chart.pack(*described)), described)
+        coordinates = Coordinates.of(model).led_by(leader)
+        torch.testing.assert_close(coordinates.describe(coordinates.pack(*described)), described)
 
 
 def test_a_data_set_fits_the_same_alone_as_in_a_batch():

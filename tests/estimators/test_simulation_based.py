@@ -16,10 +16,10 @@ from rlpipe import family_study
 from rlpipe.config import Fit, load_config
 from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, estimate
-from rlpipe.estimators.abc import summaries
-from rlpipe.estimators.cells import subject_designs
-from rlpipe.estimators.history import BANK, OUTCOME, Onlooker
-from rlpipe.estimators.subject_prior import SubjectPrior
+from rlpipe.estimators.amortised.abc import summaries
+from rlpipe.estimators.amortised.history import BANK, OUTCOME, Onlooker
+from rlpipe.estimators.amortised.prior import SubjectPrior
+from rlpipe.estimators.individual.cells import subject_designs
 from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
 from rlpipe.studies.design import draw_schedule

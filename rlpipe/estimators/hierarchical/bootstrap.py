@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from rlpipe.draws import normal
-from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.search import search
+from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.estimators.hierarchical.search import search
 from rlpipe.model import Term
 
 MIN_CONVERGED = 0.9
@@ -21,15 +21,17 @@ def refits(marginal: Marginal, point: Tensor, n_boot: int, seed: int) -> Tensor:
 
 
 def _refit(marginal: Marginal, point: Tensor, replicates: range, seed: int) -> Tensor:
-    model, chart = marginal.likelihood.model, marginal.chart
+    model, coordinates = marginal.likelihood.model, marginal.coordinates
 
     def scores(term: Term, count: int) -> Tensor:
         return normal(seed, f"bootstrap {term}", *np.ix_(replicates, range(count)))
 
-    fixed, factor = chart.unpack(point)[0][: chart.sizes[0]].cpu(), chart.factor(point).cpu()
+    fixed, factor = coordinates.unpack(point)[0][: coordinates.sizes[0]].cpu(), coordinates.factor(point).cpu()
     simulated = model.simulate(model.predictors.draw(fixed, factor, scores), [-1 - k for k in replicates], seed)
     start = point.repeat(len(replicates), 1)
-    start[:, chart.spreads] = start[:, chart.spreads].abs().clamp(min=0.25).copysign(start[:, chart.spreads])
-    start[:, chart.angles.stop :] = 0
+    start[:, coordinates.spreads] = (
+        start[:, coordinates.spreads].abs().clamp(min=0.25).copysign(start[:, coordinates.spreads])
+    )
+    start[:, coordinates.angles.stop :] = 0
     best = search(Marginal.of(model.likelihood(simulated), marginal.integration), start)
     return best.x[best.converged]

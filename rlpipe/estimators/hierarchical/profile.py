@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.optimise import maximise, probe
-from rlpipe.estimators.refine import Corrected
-from rlpipe.estimators.tensors import each, identity, safe_inverse
+from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.estimators.hierarchical.refine import Corrected
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.optimise import maximise, probe
+from rlpipe.numerics.tensors import each, identity, safe_inverse
 
 MAX_POINTS = 20
-FAR = 30.0  # in the chart's coordinates; an interval that reaches this far has no end
+FAR = 30.0  # in the coordinates's coordinates; an interval that reaches this far has no end
 NEAR_ROOT = 0.12  # one more Newton step from here is good to about 1% of a standard error
 INNER_TOLERANCE = 1e-3
 ANCHOR_REACH = 0.05  # an anchor serves this far, or for half a standard error if that is less
@@ -20,7 +20,7 @@ ANCHOR_REACH = 0.05  # an anchor serves this far, or for half a standard error i
 
 def profile_fixed(marginal: Marginal, x: Tensor, curvature: Tensor, rows: Tensor, critical: Tensor) -> Tensor:
     """[problem, combination, end], for combinations of the fixed terms [combination, term]."""
-    weights = rows @ marginal.chart.basis
+    weights = rows @ marginal.coordinates.basis
     lengths = weights.norm(dim=1, keepdim=True)
     directions = torch.nn.functional.pad(weights / lengths, (0, x.shape[1] - weights.shape[1]))
     centre = x @ directions.T
@@ -31,27 +31,27 @@ def profile_fixed(marginal: Marginal, x: Tensor, curvature: Tensor, rows: Tensor
 
 def profile_spreads(marginal: Marginal, x: Tensor, curvature: Tensor, critical: float) -> Tensor:
     """[problem, effect, end]"""
-    chart = marginal.chart
-    directions = identity(x.shape[1], x)[chart.spreads]
+    coordinates = marginal.coordinates
+    directions = identity(x.shape[1], x)[coordinates.spreads]
     side = torch.where(x @ directions.T < 0, -1.0, 1.0)[:, :, None]
     limits = side * x.new_tensor([0, FAR])
     ends = _ends(marginal, x, curvature, directions, limits, x.new_full((len(directions),), critical)).abs()
-    return torch.where(ends == FAR, math.inf, ends * chart.scales[:, None])
+    return torch.where(ends == FAR, math.inf, ends * coordinates.scales[:, None])
 
 
 def profile_correlations(marginal: Marginal, x: Tensor, spreads: Tensor, critical: float) -> Tensor:
     """[problem, pair, end], given the spreads' intervals. With a spread of zero, any correlation will do."""
-    pairs = marginal.chart.pairs
+    pairs = marginal.coordinates.pairs
     ends = x.new_tensor([-1, 1]).repeat(len(x), len(pairs), 1)
     for leader in {first for first, _ in pairs}:
-        chart = marginal.chart.led_by(leader)
+        coordinates = marginal.coordinates.led_by(leader)
         led = [k for k, (first, _) in enumerate(pairs) if first == leader]
         wanted = (spreads[:, [pairs[k][1] for k in led], 0] > 0) & (spreads[:, [leader], 0] > 0)
         if not len(problems := wanted.any(1).nonzero()[:, 0]):
             continue
-        own, y = marginal.copies(problems, chart), chart.pack(*marginal.chart.describe(x[problems]))
+        own, y = marginal.copies(problems, coordinates), coordinates.pack(*marginal.coordinates.describe(x[problems]))
         own.anchor(each(y), y)
-        angles = [chart.angles.start + chart.pairs.index(pairs[k]) for k in led]
+        angles = [coordinates.angles.start + coordinates.pairs.index(pairs[k]) for k in led]
         limits = y.new_tensor([math.pi, 0]).expand(len(y), len(led), 2)
         found = _ends(
             own,
@@ -99,13 +99,13 @@ def _ends(
         if not len(live):
             break
         at, along = target[live], held[live]
-        start = _off_the_boundary(x[live] + ridge[live] * (at - walked[live])[:, None], along, marginal.chart)
-        stale = ((at - anchored[live]).abs() > reach[live]) | bool(marginal.chart.shared)
+        start = _off_the_boundary(x[live] + ridge[live] * (at - walked[live])[:, None], along, marginal.coordinates)
+        stale = ((at - anchored[live]).abs() > reach[live]) | bool(marginal.coordinates.shared)
         if len(some := live[stale]):
             objective.anchor(some, start[stale])
             anchored[some] = at[stale]
         summit = maximise(objective, live, start, inverse[live], INNER_TOLERANCE, 40)
-        if marginal.chart.shared:  # their determinant is exact only at its anchor
+        if marginal.coordinates.shared:  # their determinant is exact only at its anchor
             marginal.anchor(live, summit.x)
             summit = maximise(marginal, live, summit.x, summit.inverse, INNER_TOLERANCE, 40)
         x[live], inverse[live], walked[live] = summit.x, summit.inverse, at
@@ -128,9 +128,9 @@ def _ends(
     return torch.where(target == room, limits.flatten(), origin + sign * target).view(limits.shape)
 
 
-def _off_the_boundary(x: Tensor, held: Tensor, chart: Chart) -> Tensor:
+def _off_the_boundary(x: Tensor, held: Tensor, coordinates: Coordinates) -> Tensor:
     """A spread of zero and an angle of zero have no gradient, by symmetry, even once they are no longer best."""
-    fixed, spreads, angles, shared = x.split(chart.sizes, 1)
+    fixed, spreads, angles, shared = x.split(coordinates.sizes, 1)
     nearest = (angles / math.pi).round() * math.pi
     nudged = [fixed, spreads.abs().clamp(min=0.05).copysign(spreads)]
     nudged.append(nearest + (angles - nearest).abs().clamp(min=0.2).copysign(angles - nearest))

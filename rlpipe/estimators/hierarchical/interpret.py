@@ -8,27 +8,27 @@ import torch
 from scipy.special import stdtr
 from torch import Tensor
 
-from rlpipe.estimators.chart import Chart
 from rlpipe.estimators.effects import Uncertainty, effect_tables
+from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.estimators.hierarchical.profile import profile_fixed
+from rlpipe.estimators.hierarchical.search import Maximum
 from rlpipe.estimators.intervals import Z, balanced_signs, percentile_ends, reach_in_errors, t_quantiles
-from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.profile import profile_fixed
 from rlpipe.estimators.result import column
-from rlpipe.estimators.search import Maximum
-from rlpipe.estimators.tensors import safe_inverse
 from rlpipe.model import Likelihood, Model
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.tensors import safe_inverse
 
 
 def effects_of(
     marginal: Marginal, best: Maximum, intervals: str, sound: bool, resampled: list[Tensor]
 ) -> dict[str, pl.DataFrame]:
     """`resampled` holds the bootstrap's refits."""
-    model, chart = marginal.likelihood.model, marginal.chart
+    model, coordinates = marginal.likelihood.model, marginal.coordinates
     # A smooth's effects are no parameters: they can be neither profiled nor drawn anew for a bootstrap.
-    if intervals != "wald" and (chart.shared or not sound):
+    if intervals != "wald" and (coordinates.shared or not sound):
         intervals = "auto"
     points = torch.cat([best.x, *resampled])
-    draws = (chart.unpack(points)[0] if intervals == "bootstrap" else _term_draws(chart, best, sound)).cpu()
+    draws = (coordinates.unpack(points)[0] if intervals == "bootstrap" else _term_draws(coordinates, best, sound)).cpu()
     own = draws.new_tensor([*model.predictors.degrees, (math.inf, 1)])
 
     def degrees(rows: Tensor) -> Tensor:
@@ -54,11 +54,11 @@ def effects_of(
     return effect_tables(model, Uncertainty(draws, ends, p, profile if intervals == "profile" else None))
 
 
-def _term_draws(chart: Chart, best: Maximum, sound: bool) -> Tensor:
+def _term_draws(coordinates: Coordinates, best: Maximum, sound: bool) -> Tensor:
     """The terms' estimates, then points with exactly their covariance."""
     root = torch.linalg.cholesky_ex(safe_inverse(best.information[0], 1e-12))[0] * (1 if sound else math.nan)
-    terms = chart.unpack(best.x)[0]
-    moved = chart.unpack(best.x + 1e-6 * balanced_signs(len(root)).to(root) @ root.T)[0]
+    terms = coordinates.unpack(best.x)[0]
+    moved = coordinates.unpack(best.x + 1e-6 * balanced_signs(len(root)).to(root) @ root.T)[0]
     return torch.cat([terms, terms + (moved - terms) * 1e6])
 
 

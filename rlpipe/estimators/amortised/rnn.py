@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from rlpipe.config import Fit
 from rlpipe.draws import uniform
-from rlpipe.estimators.amortised import Method, Posterior, Simulations
-from rlpipe.estimators.history import Histories
+from rlpipe.estimators.amortised.fit import Method, Posterior, Simulations
+from rlpipe.estimators.amortised.history import Histories
 
 UNITS, HEAD, COMPONENTS = 16, 64, 3
 DRAWS = 1024

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rlpipe.estimators.tensors import identity, symmetric
+from rlpipe.numerics.tensors import identity, symmetric
 
 Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From problem numbers [n] and points [n, coordinate] to values [n] and gradients [n, coordinate]."""

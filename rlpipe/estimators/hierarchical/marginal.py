@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.laplace import laplace
-from rlpipe.estimators.nodes import Method, ladder, nodes_of, rotations
+from rlpipe.estimators.hierarchical.laplace import laplace
+from rlpipe.estimators.hierarchical.nodes import Method, ladder, nodes_of, rotations
+from rlpipe.estimators.hierarchical.shared import Determinant
+from rlpipe.estimators.placement import Moments, Placement, integrate, refit_site
 from rlpipe.estimators.population_priors import LogPrior, population_prior
-from rlpipe.estimators.shared import Determinant
-from rlpipe.estimators.subject import Moments, Placement, integrate, refit_site
-from rlpipe.estimators.tensors import each
 from rlpipe.model import Likelihood
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.tensors import each
 
 Integration = Literal["laplace", "quadrature", "importance"]
 
@@ -39,7 +39,7 @@ class Subjects(NamedTuple):
 class Marginal:
     likelihood: Likelihood
     loadings: Tensor
-    chart: Chart
+    coordinates: Coordinates
     integration: Integration
     units: Tensor  # [problem, subject]
     sites: Tensor  # [problem, subject, effect, 1 + coefficient]
@@ -52,8 +52,8 @@ class Marginal:
     @classmethod
     def of(cls, likelihood: Likelihood, integration: Integration, held_out: Tensor | None = None) -> "Marginal":
         model, units = likelihood.model, likelihood.units
-        chart, loadings = Chart.of(model), model.predictors.all_loadings.to(units.device).contiguous()
-        sites = loadings.new_zeros(*units.shape, len(chart.own), 1 + loadings.shape[1])
+        coordinates, loadings = Coordinates.of(model), model.predictors.all_loadings.to(units.device).contiguous()
+        sites = loadings.new_zeros(*units.shape, len(coordinates.own), 1 + loadings.shape[1])
         weights = sites.new_ones(units.shape) if held_out is None else (~held_out).to(sites)
         state = (
             units,
@@ -61,13 +61,15 @@ class Marginal:
             torch.zeros_like(units),
             torch.zeros_like(units),
             weights,
-            Determinant.empty(chart, len(units)),
+            Determinant.empty(coordinates, len(units)),
         )
-        return cls(likelihood, loadings, chart, integration, *state, population_prior(model))
+        return cls(likelihood, loadings, coordinates, integration, *state, population_prior(model))
 
-    def copies(self, problems: Tensor, chart: Chart | None = None) -> "Marginal":
+    def copies(self, problems: Tensor, coordinates: Coordinates | None = None) -> "Marginal":
         """New problems, which start as these are now."""
-        return replace(self, chart=chart or self.chart, **{name: getattr(self, name)[problems] for name in STATE})
+        return replace(
+            self, coordinates=coordinates or self.coordinates, **{name: getattr(self, name)[problems] for name in STATE}
+        )
 
     def final(self, beyond: int = 0) -> "Marginal":
         """The same problems and sites under the final rules, or those so many rungs `beyond` them."""
@@ -80,38 +82,40 @@ class Marginal:
 
     @property
     def node_counts(self) -> tuple[int, ...]:
-        rungs = ladder(self.method, len(self.chart.own))
+        rungs = ladder(self.method, len(self.coordinates.own))
         return (1,) if self.integration == "laplace" else tuple(rung.size for rung in rungs)
 
     def __call__(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The value [problem] and gradient [problem, coordinate], with any prior."""
-        value, by_terms, by_factor = self._over_subjects(problems, *self.chart.unpack(x))
-        gradient = self.chart.pull_back(x, by_terms, by_factor)
-        if self.prior or self.chart.shared:
+        value, by_terms, by_factor = self._over_subjects(problems, *self.coordinates.unpack(x))
+        gradient = self.coordinates.pull_back(x, by_terms, by_factor)
+        if self.prior or self.coordinates.shared:
             shared, prior, slope = self.extra(problems, x)
             return value + shared + prior, gradient + slope
         return value, gradient
 
     def by_subject(self, problems: Tensor, x: Tensor, rungs: Tensor) -> Tensor:
         """[problem, subject, 1 + coordinate]: each one's part of the same, under the given rules, held out or not."""
-        value, by_mean, by_factor = self._each_subject(problems, *self.chart.unpack(x), rungs)
+        value, by_mean, by_factor = self._each_subject(problems, *self.coordinates.unpack(x), rungs)
         by_terms = torch.einsum("psc,sct->pst", by_mean, self.loadings)
-        return torch.cat([value[:, :, None], self.chart.pull_back(x[:, None], by_terms, by_factor)], 2)
+        return torch.cat([value[:, :, None], self.coordinates.pull_back(x[:, None], by_terms, by_factor)], 2)
 
     def extra(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What belongs to no subject: the shared effects' part of the value, the prior's, and their gradient."""
-        chart, zeros = self.chart, x.new_zeros(len(x))
-        shared, gradient = self.determinant[problems](chart, x) if chart.shared else (zeros, torch.zeros_like(x))
+        coordinates, zeros = self.coordinates, x.new_zeros(len(x))
+        shared, gradient = (
+            self.determinant[problems](coordinates, x) if coordinates.shared else (zeros, torch.zeros_like(x))
+        )
         if not self.prior:
             return shared, zeros, gradient
         with torch.inference_mode(False), torch.enable_grad():
-            y, basis, scales = x.clone().requires_grad_(), chart.basis.clone(), chart.scales.clone()
-            prior = self.prior(y[:, : chart.sizes[0]] @ basis.T, y[:, chart.spreads].abs() * scales)
+            y, basis, scales = x.clone().requires_grad_(), coordinates.basis.clone(), coordinates.scales.clone()
+            prior = self.prior(y[:, : coordinates.sizes[0]] @ basis.T, y[:, coordinates.spreads].abs() * scales)
             (slope,) = torch.autograd.grad(prior.sum(), y)
         return shared, prior.detach(), gradient + slope
 
     def posterior(self, problems: Tensor, x: Tensor) -> Subjects:
-        placement, moments = self._integrate(problems, *self.chart.unpack(x), self.rungs[problems])
+        placement, moments = self._integrate(problems, *self.coordinates.unpack(x), self.rungs[problems])
         to_coefficients, point = placement.to_coefficients, moments.points[:, :, :1]
         covariance = to_coefficients @ (moments.points - point @ point.mT) @ to_coefficients.mT
         mean = (to_coefficients @ point)[:, :, 0]
@@ -119,18 +123,18 @@ class Marginal:
         return Subjects(*(part.unflatten(0, (len(problems), len(self.loadings))) for part in parts))
 
     def place(self, problems: Tensor, x: Tensor) -> Placement:
-        return Placement.of(*self._prior(*self.chart.unpack(x)), self.sites[problems].flatten(0, 1))
+        return Placement.of(*self._prior(*self.coordinates.unpack(x)), self.sites[problems].flatten(0, 1))
 
     def anchor(self, problems: Tensor, x: Tensor) -> None:
         """Fit the sites to the posteriors at x. Between two calls the objective is one smooth function."""
-        if self.chart.own:
+        if self.coordinates.own:
             self._refit_sites(problems, x)
-        if self.chart.shared:
-            self.determinant[problems] = Determinant.measure(self._over_subjects, self.chart, problems, x)
+        if self.coordinates.shared:
+            self.determinant[problems] = Determinant.measure(self._over_subjects, self.coordinates, problems, x)
 
     def _refit_sites(self, problems: Tensor, x: Tensor) -> None:
-        terms, factor = self.chart.unpack(x)
-        least = ANCHOR_SPREAD * self.chart.scales[list(self.chart.own.components)]
+        terms, factor = self.coordinates.unpack(x)
+        least = ANCHOR_SPREAD * self.coordinates.scales[list(self.coordinates.own.components)]
         mean, factor = self._prior(terms, torch.linalg.cholesky_ex(factor @ factor.mT + least.square().diag())[0])
         units, rungs = self.units[problems].flatten(), self.rungs[problems].flatten()
         sites, live = self.sites[problems].flatten(0, 1), each(units)
@@ -146,7 +150,7 @@ class Marginal:
     @property
     def method(self) -> Method:
         if self.integration == "laplace":  # its sites only say where to start the search for the mode
-            return "quadrature" if len(self.chart.own) <= 3 else "importance"
+            return "quadrature" if len(self.coordinates.own) <= 3 else "importance"
         return self.integration
 
     def _prior(self, fixed: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,7 +172,7 @@ class Marginal:
     def _integrate(self, problems: Tensor, terms: Tensor, factor: Tensor, rungs: Tensor) -> tuple[Placement, Moments]:
         units, (mean, factor) = self.units[problems].flatten(), self._prior(terms, factor)
         placement = Placement.of(mean, factor, self.sites[problems].flatten(0, 1))
-        if self.integration == "laplace" and len(self.chart.own):
+        if self.integration == "laplace" and len(self.coordinates.own):
             return laplace(self.likelihood, units, mean, placement)
         return placement, self._moments(units, placement, rungs.flatten())
 
@@ -176,14 +180,14 @@ class Marginal:
         places = placement.to_effects, placement.to_coefficients
         if self.method == "quadrature":
             return self._by_rung(units, *places, rungs, floor)
-        turns = rotations(len(self.loadings), len(self.chart.own), units.device)[units % len(self.loadings)]
+        turns = rotations(len(self.loadings), len(self.coordinates.own), units.device)[units % len(self.loadings)]
         found = self._by_rung(units, places[0].bmm(turns), places[1].bmm(turns), rungs, floor)
         return found._replace(points=turns.bmm(found.points).bmm(turns.mT), gradients=found.gradients.bmm(turns.mT))
 
     def _by_rung(
         self, units: Tensor, to_effects: Tensor, to_coefficients: Tensor, rungs: Tensor, floor: float
     ) -> Moments:
-        rules, used = ladder(self.method, len(self.chart.own)), rungs.unique().tolist()
+        rules, used = ladder(self.method, len(self.coordinates.own)), rungs.unique().tolist()
 
         def under(rung: int, group: Tensor | slice) -> Moments:
             nodes = nodes_of(rules[rung], units.device)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.tensors import identity, positive_part
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.tensors import identity, positive_part
 
 Natural = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 """From problems, terms and factors to the subjects' log integral and its gradient in the last two."""
@@ -30,10 +30,10 @@ class Determinant:
     offset: Tensor
 
     @classmethod
-    def empty(cls, chart: Chart, n_problems: int) -> "Determinant":
-        m, q = len(chart.shared), len(chart.own)
-        shapes = (m, m), (chart.sizes[0] + m,), (q, q), ()
-        return cls(*(chart.basis.new_zeros(n_problems, *shape) for shape in shapes))
+    def empty(cls, coordinates: Coordinates, n_problems: int) -> "Determinant":
+        m, q = len(coordinates.shared), len(coordinates.own)
+        shapes = (m, m), (coordinates.sizes[0] + m,), (q, q), ()
+        return cls(*(coordinates.basis.new_zeros(n_problems, *shape) for shape in shapes))
 
     def __getitem__(self, problems: Tensor | int) -> "Determinant":
         return Determinant(*(getattr(self, field.name)[problems] for field in fields(self)))
@@ -42,20 +42,24 @@ class Determinant:
         for field in fields(self):
             getattr(self, field.name)[problems] = getattr(other, field.name)
 
-    def __call__(self, chart: Chart, x: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, coordinates: Coordinates, x: Tensor) -> tuple[Tensor, Tensor]:
         """What the approximation adds to the subjects' log integral, and the gradient of that."""
-        (terms, own), shared, u = chart.unpack(x), chart.shared.expand(chart.factor(x)), x[:, chart.angles.stop :]
+        (terms, own), shared, u = (
+            coordinates.unpack(x),
+            coordinates.shared.expand(coordinates.factor(x)),
+            x[:, coordinates.angles.stop :],
+        )
         root = _root(shared, self.curvature)
         tilt = self.offset + (self.by_terms * terms).sum(1) + (self.by_factor * own).sum((1, 2))
         by_shared = -torch.cholesky_solve(shared.mT @ self.curvature, root).mT
-        gradient = chart.pull_back(x, self.by_terms, self.by_factor, by_shared)
-        gradient[:, chart.angles.stop :] -= u
+        gradient = coordinates.pull_back(x, self.by_terms, self.by_factor, by_shared)
+        gradient[:, coordinates.angles.stop :] -= u
         return tilt - root.diagonal(0, 1, 2).log().sum(1) - u.square().sum(1) / 2, gradient
 
     @classmethod
-    def measure(cls, subjects: Natural, chart: Chart, problems: Tensor, x: Tensor) -> "Determinant":
-        (terms, own), shared = chart.unpack(x), chart.shared.expand(chart.factor(x))
-        n_fixed, m = chart.sizes[0], len(chart.shared)
+    def measure(cls, subjects: Natural, coordinates: Coordinates, problems: Tensor, x: Tensor) -> "Determinant":
+        (terms, own), shared = coordinates.unpack(x), coordinates.shared.expand(coordinates.factor(x))
+        n_fixed, m = coordinates.sizes[0], len(coordinates.shared)
 
         def gradients(moves: Tensor) -> tuple[Tensor, Tensor]:
             count = moves.shape[1]
@@ -63,7 +67,7 @@ class Determinant:
             _, *found = subjects(problems.repeat_interleave(count), moved, own.repeat_interleave(count, 0))
             return found[0].unflatten(0, (-1, count)), found[1].unflatten(0, (-1, count))
 
-        steps = 1e-3 * chart.scales[list(chart.shared.components)]
+        steps = 1e-3 * coordinates.scales[list(coordinates.shared.components)]
         by_terms, by_factor = gradients(torch.cat([0 * steps[None], steps.diag()]).expand(len(x), -1, -1))
         slopes = (by_terms[:, :1, n_fixed:] - by_terms[:, 1:, n_fixed:]).nan_to_num(0, 0, 0) / steps[:, None]
         curvature = positive_part(slopes)

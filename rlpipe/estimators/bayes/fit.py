@@ -14,18 +14,18 @@ from torch import Tensor
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
 from rlpipe.estimators import result
-from rlpipe.estimators.bayes_priors import Priors
-from rlpipe.estimators.chart import Chart
+from rlpipe.estimators.bayes.mixing import mixing
+from rlpipe.estimators.bayes.posterior import Point, Posterior
+from rlpipe.estimators.bayes.priors import Priors
+from rlpipe.estimators.bayes.sampler import Sampler, choose
 from rlpipe.estimators.effects import Uncertainty, effect_tables
-from rlpipe.estimators.hierarchical import fit_hierarchical
-from rlpipe.estimators.interpret import subject_tables
+from rlpipe.estimators.hierarchical.fit import fit_hierarchical
+from rlpipe.estimators.hierarchical.interpret import subject_tables
 from rlpipe.estimators.intervals import percentile_ends
-from rlpipe.estimators.mixing import mixing
-from rlpipe.estimators.posterior import Point, Posterior
 from rlpipe.estimators.result import Estimates, Quantity, long_table, quantity_labels
-from rlpipe.estimators.sampler import Sampler, choose
 from rlpipe.estimators.starts import starting_points
 from rlpipe.model import Likelihood, Model
+from rlpipe.model.coordinates import Coordinates
 
 # The largest R-hat and smallest effective size that pass. Among subjects' many values, some miss the first by chance.
 POPULATION_LIMITS, SUBJECT_LIMITS = (1.01, 400), (1.05, 100)
@@ -65,7 +65,7 @@ def check_bayes(model: Model, settings: Fit) -> None:
 def fit_bayes(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Estimates:
     if not model.spec.free:
         return fit_hierarchical(model, likelihood, Fit())
-    quantities, tables = result.quantities(model.predictors, Chart.of(model).pairs), {}
+    quantities, tables = result.quantities(model.predictors, Coordinates.of(model).pairs), {}
     fits, parts = [], []
     for draws, diagnostics in sample(model, likelihood, settings, seed):
         fits.append(_fit_row(model, quantities, draws, diagnostics) | {"warmup": settings.warmup or WARMUP})
@@ -92,20 +92,20 @@ def sample(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> It
 
     Unless `draws` is set, chains that have mixed poorly run on.
     """
-    chart, priors, units = Chart.of(model), Priors(model), likelihood.units
-    guesses = starting_points(likelihood, chart, torch.ones_like(units))[:, 0]
+    coordinates, priors, units = Coordinates.of(model), Priors(model), likelihood.units
+    guesses = starting_points(likelihood, coordinates, torch.ones_like(units))[:, 0]
     most = _most_draws(model, settings)
     first = settings.draws or min(most, max(MIN_DRAWS, TOTAL_DRAWS // settings.chains))
     most = settings.draws or min(most, first << MAX_DOUBLINGS)
     for own, guess, rows in zip(units, guesses, likelihood.data.rows.chunk(likelihood.n_sets), strict=True):
         # Keyed by the data, a replicate's draws depend on no batch, yet share no random numbers with another's.
         rng = np.random.default_rng([seed, crc32(rows.numpy(force=True).tobytes())])
-        posterior = Posterior(likelihood, own, chart, priors)
+        posterior = Posterior(likelihood, own, coordinates, priors)
         sampler = Sampler(posterior, _scatter(posterior, guess, settings.chains, rng), rng)
         sampler.warm_up(settings.warmup or WARMUP)
-        draws = _draw(sampler, chart, first)
+        draws = _draw(sampler, coordinates, first)
         while _shortfall(draws, diagnostics := _mixing(model, draws)).max() > 1 and 2 * len(draws.terms) <= most:
-            draws += _draw(sampler, chart, len(draws.population))
+            draws += _draw(sampler, coordinates, len(draws.population))
         yield draws, diagnostics
 
 
@@ -125,7 +125,7 @@ def _most_draws(model: Model, settings: Fit) -> int:
 def _scatter(posterior: Posterior, guess: Tensor, n_chains: int, rng: np.random.Generator) -> Point:
     """Starts far enough apart for R-hat to mean something, drawn in where the model cannot be evaluated."""
     centre, n_fixed = guess.new_zeros(sum(posterior.sizes)), posterior.sizes[0]
-    centre[:n_fixed], centre[posterior.chart.spreads] = guess[:n_fixed], 0.5
+    centre[:n_fixed], centre[posterior.coordinates.spreads] = guess[:n_fixed], 0.5
     offsets = centre.new_tensor(rng.uniform(-0.5, 0.5, (n_chains, len(centre))))
     point = posterior(centre + offsets)
     for share in (0.3, 0.1, 0.01, 0):
@@ -135,15 +135,15 @@ def _scatter(posterior: Posterior, guess: Tensor, n_chains: int, rng: np.random.
     raise InputError("the likelihood is not finite where the chains start. Give the parameters a `start`.")
 
 
-def _draw(sampler: Sampler, chart: Chart, count: int) -> Draws:
+def _draw(sampler: Sampler, coordinates: Coordinates, count: int) -> Draws:
     kept = []
     for _ in range(count):
         divergent, point = sampler.advance(), sampler.point
-        shared = point.layers[-1].values[:, 0, : len(chart.shared)].clone()
+        shared = point.layers[-1].values[:, 0, : len(coordinates.shared)].clone()
         kept.append((point.position[:, : sampler.n_population].clone(), shared, point.layers[0].values, divergent))
     positions, shared, coefficients, divergent = map(torch.stack, zip(*kept, strict=True))
     population = sampler.posterior.quantities(positions)
-    terms = torch.cat([population[..., : chart.sizes[0]], shared], 2)
+    terms = torch.cat([population[..., : coordinates.sizes[0]], shared], 2)
     return Draws(population.cpu(), terms.cpu(), coefficients.cpu(), divergent.cpu())
 
 

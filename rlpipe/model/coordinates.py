@@ -15,15 +15,15 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.tensors import identity
-from rlpipe.model import Model
 from rlpipe.model.groups import Copies
+from rlpipe.model.model import Model
+from rlpipe.numerics.tensors import identity
 
 WIDEST_SPREAD = 8.0  # on a logit or log scale, this puts most subjects at the very ends of the range
 
 
 @dataclass(frozen=True)
-class Chart:
+class Coordinates:
     basis: Tensor
     """[term, coordinate]: the fixed terms are basis @ coordinates."""
     scales: Tensor
@@ -35,7 +35,7 @@ class Chart:
     """[component]: the coordinate past which a spread describes no population."""
 
     @classmethod
-    def of(cls, model: Model) -> "Chart":
+    def of(cls, model: Model) -> "Coordinates":
         """Coordinates in which a step of 1 is a large one, whatever the units of payoffs and covariates."""
         predictors, basis = model.predictors, model.predictors.basis.to(model.backend.device)
         units = {name: model.unit(name) for name in model.spec.free}
@@ -66,8 +66,8 @@ class Chart:
     def angles(self) -> slice:
         return slice(self.spreads.stop, sum(self.sizes[:3]))
 
-    def led_by(self, component: int) -> "Chart":
-        """The chart in which `component` is the first of its block."""
+    def led_by(self, component: int) -> "Coordinates":
+        """The coordinates in which `component` is the first of its block."""
         return replace(self, blocks=[sorted(block, key=lambda c: c != component) for block in self.blocks])
 
     def factor(self, x: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.posterior import Density, Layer, Point, Posterior
-from rlpipe.estimators.tensors import eigen, identity, spectral
+from rlpipe.estimators.bayes.posterior import Density, Layer, Point, Posterior
+from rlpipe.numerics.tensors import eigen, identity, spectral
 
 WINDOWS = (0.04, 0.08, 0.14, 0.22, 0.34, 0.52, 0.85)  # where in the warm-up the coordinates are refitted
 ACCEPTANCE = 0.8
@@ -127,7 +127,7 @@ class Sampler:
 
         For a normal posterior that is its covariance, even from draws that are not yet typical of it.
         """
-        n, spreads = self.n_population, self.posterior.chart.spreads
+        n, spreads = self.n_population, self.posterior.coordinates.spreads
         x, gradient = torch.cat([p.position[:, :n] for p in seen]), torch.cat([p.gradient[:, :n] for p in seen])
         gradient[:, spreads] *= x[:, spreads].sign()
         x[:, spreads] = x[:, spreads].abs()

@@ -7,38 +7,38 @@ import torch
 from torch import Tensor
 
 from rlpipe.errors import listing
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.search import Maximum
-from rlpipe.estimators.tensors import eigen, safe_inverse
+from rlpipe.estimators.hierarchical.search import Maximum
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.tensors import eigen, safe_inverse
 
-FLAT_SE = 5.0  # in the chart's coordinates, where that spans the whole of a rate's range
+FLAT_SE = 5.0  # in the coordinates's coordinates, where that spans the whole of a rate's range
 NEAR_BOUND = 1e-4  # of a parameter's range
 COLLINEAR = 1000  # the factor by which the other terms' columns inflate a term's variance
 
 
-def is_curved(chart: Chart, information: Tensor) -> Tensor:
+def is_curved(coordinates: Coordinates, information: Tensor) -> Tensor:
     """Whether each Hessian is one that standard errors may be taken from."""
-    variances = safe_inverse(information, 1e-12).diagonal(0, 1, 2)[:, : chart.sizes[0]]
+    variances = safe_inverse(information, 1e-12).diagonal(0, 1, 2)[:, : coordinates.sizes[0]]
     return (eigen(information)[0] > 1e-6).all(1) & (variances < FLAT_SE**2).all(1)
 
 
-def diagnose(model: Model, chart: Chart, best: Maximum) -> list[tuple[str, str | None]]:
+def diagnose(model: Model, coordinates: Coordinates, best: Maximum) -> list[tuple[str, str | None]]:
     """Each problem's status, and a sentence that names the quantities concerned."""
-    bounds, collinear = _at_bounds(model, chart.unpack(best.x)[0]), _collinear(model)
-    ran_away = chart.has_run_away(best.x) & ~best.converged[:, None]
+    bounds, collinear = _at_bounds(model, coordinates.unpack(best.x)[0]), _collinear(model)
+    ran_away = coordinates.has_run_away(best.x) & ~best.converged[:, None]
     for (name, _), away in zip(model.predictors.components, ran_away.T, strict=True):
         bounds[f"the spread of {name} has run away, as when subjects lie at both ends of its range"] = away.tolist()
     found: list[tuple[str, str | None]] = []
-    signs = torch.stack([best.converged, best.accurate, is_curved(chart, best.information)], 1)
+    signs = torch.stack([best.converged, best.accurate, is_curved(coordinates, best.information)], 1)
     for k, (converged, accurate, sound) in enumerate(signs.tolist()):
         if reached := [text for text, where in bounds.items() if where[k]]:
             found.append(("at_bound", f"{listing(reached)}."))
         elif not converged:
             found.append(("not_converged", None))
         elif not sound:
-            found.append(("flat", _flat_direction(model, chart, best.information[k])))
+            found.append(("flat", _flat_direction(model, coordinates, best.information[k])))
         elif collinear:
             found.append(("collinear", collinear))
         else:
@@ -58,11 +58,12 @@ def _at_bounds(model: Model, terms: Tensor) -> dict[str, list[bool]]:
     return reached
 
 
-def _flat_direction(model: Model, chart: Chart, information: Tensor) -> str:
+def _flat_direction(model: Model, coordinates: Coordinates, information: Tensor) -> str:
     predictors = model.predictors
     names = [name for name, _ in predictors.terms] + [f"the spread of {name}" for name, _ in predictors.components]
     names += [
-        f"the correlation of {predictors.components[i][0]} and {predictors.components[j][0]}" for i, j in chart.pairs
+        f"the correlation of {predictors.components[i][0]} and {predictors.components[j][0]}"
+        for i, j in coordinates.pairs
     ]
     errors = safe_inverse(information, 1e-12).diagonal()[: len(names)].sqrt()
     involved = list(dict.fromkeys(compress(names, (errors > 0.15 * errors.max()).tolist())))

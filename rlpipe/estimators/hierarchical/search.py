@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.optimise import maximise, probe
-from rlpipe.estimators.refine import FINAL, WORKING, Ascent, Verdict, final_information
-from rlpipe.estimators.tensors import each, eigen, safe_inverse
+from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.estimators.hierarchical.refine import FINAL, WORKING, Ascent, Verdict, final_information
+from rlpipe.numerics.optimise import maximise, probe
+from rlpipe.numerics.tensors import each, eigen, safe_inverse
 
 MAX_ROUNDS = 30
 PATIENCE = 2
@@ -52,7 +52,7 @@ def search(marginal: Marginal, x: Tensor) -> Maximum:
     if not x.shape[1]:  # every parameter is fixed
         return Maximum.at(x, settled=True)
     best = _climb(marginal, x)
-    if marginal.integration == "laplace" and marginal.chart.own:
+    if marginal.integration == "laplace" and marginal.coordinates.own:
         restart(marginal, best, *_ripples(marginal, best))
     return best
 
@@ -62,12 +62,12 @@ def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
 
     It has a spike wherever a subject's mode is about to split, which shows as a posterior wider than the prior.
     """
-    chart = marginal.chart
-    posterior = marginal.posterior(each(best.x), best.x).covariance.diagonal(0, 2, 3)[:, :, : len(chart.own)]
-    prior = chart.unpack(best.x)[1].square().sum(2)
+    coordinates = marginal.coordinates
+    posterior = marginal.posterior(each(best.x), best.x).covariance.diagonal(0, 2, 3)[:, :, : len(coordinates.own)]
+    prior = coordinates.unpack(best.x)[1].square().sum(2)
     suspect = ((posterior.amax(1) > 1.25 * prior + 1e-6).any(1) & best.converged).nonzero()[:, 0]
     covariance = safe_inverse(best.information[suspect], 1.0)
-    ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, chart.spreads]
+    ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, coordinates.spreads]
     longest = ridges[each(suspect), ridges.norm(dim=2).argmax(1)]
     points = best.x[suspect, None] + torch.linspace(-2, 2, 8).to(longest)[:, None] * longest[:, None]
     return suspect.repeat_interleave(8), points.flatten(0, 1)
@@ -98,9 +98,9 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
     inverse = torch.zeros_like(best.information)
     live, rough = each(x), ~best.converged
     stalls = torch.zeros_like(live)
-    stale_gain = SHARED_STALE_GAIN if marginal.chart.shared else STALE_GAIN
+    stale_gain = SHARED_STALE_GAIN if marginal.coordinates.shared else STALE_GAIN
     for round_number in range(MAX_ROUNDS):
-        away = marginal.chart.has_run_away(best.x[live])
+        away = marginal.coordinates.has_run_away(best.x[live])
         marginal.anchor(live, best.x[live])
         if len(fresh := live[rough[live]]):
             value, gradient, curvature = probe(marginal, fresh, best.x[fresh])
@@ -116,7 +116,7 @@ def _climb(marginal: Marginal, x: Tensor) -> Maximum:
         done = (
             ~summit.value.isfinite()
             | (stalls[live] > MAX_STALLS)
-            | (away & marginal.chart.has_run_away(summit.x)).any(1)
+            | (away & marginal.coordinates.has_run_away(summit.x)).any(1)
         )
         if round_number >= PATIENCE and len(restless := live[~near & ~done]):
             _refine(marginal, restless, best, inverse[restless])  # it may be climbing the errors of a coarse rule
@@ -140,12 +140,12 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
     widest = 1e-4 if marginal.integration == "laplace" else HESSIAN_STEP  # Laplace's surface has narrow spikes
     steps = (HESSIAN_STEP * safe_inverse(inverse[problems], 1e-12).diagonal(0, 1, 2).rsqrt()).clamp(1e-6, widest)
     curvature = final_information(marginal, problems, x, steps)
-    curvature.diagonal(0, 1, 2)[:, marginal.chart.angles] += ANGLE_RIDGE
+    curvature.diagonal(0, 1, 2)[:, marginal.coordinates.angles] += ANGLE_RIDGE
     inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
     step = inverse[problems].bmm(ascent.gradient()[:, :, None])[:, :, 0]
     sizes, directions = eigen(curvature)
     # Among the fixed terms, a curvature just below zero is a flat ridge, which no push would mend.
-    among_fixed = directions[:, : marginal.chart.sizes[0], 0].norm(dim=1) > 0.5
+    among_fixed = directions[:, : marginal.coordinates.sizes[0], 0].norm(dim=1) > 0.5
     saddle = sizes[:, 0] < torch.where(among_fixed, -10 * MIN_CURVATURE, 0)
     moves = (step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()).amax(1)
     close = (moves < CONVERGED_SHIFT + 2 * working.error[settled, 1]) & ~saddle
@@ -160,7 +160,7 @@ def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor
 def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> tuple[Ascent, Verdict]:
     """Try each subject's next finer rule, and make it the working rule of those who need it."""
     ascent = Ascent.of(marginal, problems, best.x[problems], inverse)
-    verdict = ascent.judge(FINAL if marginal.chart.shared else WORKING)  # a determinant cannot be corrected later
+    verdict = ascent.judge(FINAL if marginal.coordinates.shared else WORKING)  # a determinant cannot be corrected later
     marginal.rungs[problems] += verdict.climb
     marginal.finer[problems], best.error[problems] = 0, verdict.error
     return ascent, verdict

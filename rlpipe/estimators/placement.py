@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from rlpipe.engine import capacity
-from rlpipe.estimators.nodes import Nodes
-from rlpipe.estimators.tensors import identity, positive_part
+from rlpipe.estimators.hierarchical.nodes import Nodes
 from rlpipe.model import Likelihood
+from rlpipe.numerics.tensors import identity, positive_part
 
 LANES_AT_ONCE = 2**17  # keeps the arrays over nodes within the cache
 

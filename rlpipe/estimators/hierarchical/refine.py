@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.marginal import Marginal
-from rlpipe.estimators.optimise import information, probe
+from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.numerics.optimise import information, probe
 
 
 class Target(NamedTuple):

@@ -8,12 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlpipe.engine import capacity
-from rlpipe.estimators.optimise import Objective, maximise, probe
-from rlpipe.estimators.tensors import each, identity, safe_inverse
-from rlpipe.model import Likelihood
+from rlpipe.engine import LANES, capacity
+from rlpipe.numerics.optimise import Objective, maximise, probe
+from rlpipe.numerics.tensors import each, identity, safe_inverse
 
-LANES = 8
 FIRST_GUESSES, DEEP_GUESSES = 8, 32  # for each start
 MAX_GUESSES = 8192
 POINTS_AT_ONCE = 2**18
@@ -31,19 +29,6 @@ class Peaks(NamedTuple):
     x: Tensor
     value: Tensor
     converged: Tensor
-
-
-def in_lanes(likelihood: Likelihood, units: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-    """The likelihood at points [point, coefficient]. Neighbours of one unit share a pass over its trials."""
-    _, runs, counts = units.unique_consecutive(return_inverse=True, return_counts=True)
-    rank = each(units) - (counts.cumsum(0) - counts)[runs]
-    lane = rank % LANES
-    first = lane == 0
-    job = first.cumsum(0) - 1
-    lanes = coefficients[first, :, None].repeat(1, 1, LANES)
-    lanes[job, :, lane] = coefficients
-    values, gradients = likelihood(units[first], lanes)
-    return values[job, lane], gradients[job, :, lane]
 
 
 def default_starts(n_coordinates: int) -> int:

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rlpipe.estimators.bayes_priors import Priors
-from rlpipe.estimators.chart import Chart
-from rlpipe.estimators.subject import Moments, Placement
-from rlpipe.estimators.tensors import identity, positive_part
+from rlpipe.estimators.bayes.priors import Priors
+from rlpipe.estimators.placement import Moments, Placement
 from rlpipe.model import Likelihood
+from rlpipe.model.coordinates import Coordinates
+from rlpipe.numerics.tensors import identity, positive_part
 
 Density = Callable[[Tensor], tuple[Tensor, Tensor]]
 """A log density and its gradient."""
@@ -51,21 +51,23 @@ class Posterior:
     is the tanh of its own.
     """
 
-    def __init__(self, likelihood: Likelihood, units: Tensor, chart: Chart, priors: Priors) -> None:
-        self.likelihood, self.units, self.chart, self.priors = likelihood, units, chart, priors
-        loadings = likelihood.model.predictors.all_loadings.to(chart.basis)
+    def __init__(self, likelihood: Likelihood, units: Tensor, coordinates: Coordinates, priors: Priors) -> None:
+        self.likelihood, self.units, self.coordinates, self.priors = likelihood, units, coordinates, priors
+        loadings = likelihood.model.predictors.all_loadings.to(coordinates.basis)
         n_subjects, n_coefficients, n_terms = loadings.shape
-        self.sizes = [*chart.sizes, n_subjects * len(chart.own)]
-        self.sites = [loadings.new_zeros(n_subjects, len(chart.own), 1 + n_coefficients)]
-        if chart.shared:
-            self.sites.append(loadings.new_zeros(1, len(chart.shared), 1 + n_terms))
-        self._loadings = loadings.roll(len(chart.shared), 2).flatten(0, 1)  # the shared effects first
+        self.sizes = [*coordinates.sizes, n_subjects * len(coordinates.own)]
+        self.sites = [loadings.new_zeros(n_subjects, len(coordinates.own), 1 + n_coefficients)]
+        if coordinates.shared:
+            self.sites.append(loadings.new_zeros(1, len(coordinates.shared), 1 + n_terms))
+        self._loadings = loadings.roll(len(coordinates.shared), 2).flatten(0, 1)  # the shared effects first
         # These powers of 1 - r^2 make each block's correlation matrix uniform (Lewandowski, Kurowicka & Joe 2009).
-        powers = [(len(block) - j) / 2 for block in chart.blocks for j in range(len(block)) for _ in block[j + 1 :]]
+        powers = [
+            (len(block) - j) / 2 for block in coordinates.blocks for j in range(len(block)) for _ in block[j + 1 :]
+        ]
         self._powers = loadings.new_tensor(powers)
 
     def __call__(self, position: Tensor) -> Point:
-        chart, n_fixed, n_shared = self.chart, self.sizes[0], self.sizes[3]
+        coordinates, n_fixed, n_shared = self.coordinates, self.sizes[0], self.sizes[3]
         _, spreads, partial, shared_z, z = position.split(self.sizes, 1)
         x, fixed, factor = self._population(position)
         terms, shared = self._terms(fixed, factor, shared_z)
@@ -81,13 +83,17 @@ class Posterior:
             layer, more, by_terms, by_shared, by_shared_z = _integrand(shared, point, terms[:, None], by_terms[:, None])
             layers, value = [subjects, layer], value + more
 
-        prior, by_prior = self.priors(torch.cat([fixed, x[:, chart.spreads] * chart.scales], 1))
+        prior, by_prior = self.priors(torch.cat([fixed, x[:, coordinates.spreads] * coordinates.scales], 1))
         by_fixed = pad(by_terms[:, n_shared:] + by_prior[:, :n_fixed], (0, n_shared))
-        by_fixed, by_spreads, by_angles, _ = chart.pull_back(x, by_fixed, by_own, by_shared).split(chart.sizes, 1)
+        by_fixed, by_spreads, by_angles, _ = coordinates.pull_back(x, by_fixed, by_own, by_shared).split(
+            coordinates.sizes, 1
+        )
         stretch = spreads.cosh()
         value = value + prior + stretch.log().sum(1)
-        by_spreads = (by_spreads + by_prior[:, n_fixed:] * chart.scales) * stretch * spreads.sign() + spreads.tanh()
-        if chart.pairs:
+        by_spreads = (
+            by_spreads + by_prior[:, n_fixed:] * coordinates.scales
+        ) * stretch * spreads.sign() + spreads.tanh()
+        if coordinates.pairs:
             stretch = partial.cosh()
             value = value - 2 * stretch.log() @ self._powers
             by_angles = -by_angles / stretch - 2 * self._powers * partial.tanh()
@@ -116,25 +122,27 @@ class Posterior:
 
     def quantities(self, position: Tensor) -> Tensor:
         """The fixed terms, the spreads and the correlations."""
-        return self.chart.quantities(self._population(position)[0])
+        return self.coordinates.quantities(self._population(position)[0])
 
     def _population(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The chart's coordinates with no shared effects, the fixed terms, and the components' factor."""
-        fixed, spreads, partial, shared_z = position[..., : sum(self.chart.sizes)].split(self.chart.sizes, -1)
+        """The hierarchical fit's coordinates with no shared effects, the fixed terms, and the components' factor."""
+        fixed, spreads, partial, shared_z = position[..., : sum(self.coordinates.sizes)].split(
+            self.coordinates.sizes, -1
+        )
         x = torch.cat([fixed, spreads.abs().sinh(), partial.tanh().acos(), torch.zeros_like(shared_z)], -1)
-        return x, fixed @ self.chart.basis.T, self.chart.factor(x)
+        return x, fixed @ self.coordinates.basis.T, self.coordinates.factor(x)
 
     def _terms(self, fixed: Tensor, factor: Tensor, shared_z: Tensor) -> tuple[Tensor, Placement | None]:
         """The shared effects and then the fixed terms, and where the former are placed."""
-        if not self.chart.shared:
+        if not self.coordinates.shared:
             return fixed, None
         mean, site = pad(fixed, (self.sizes[3], 0)), self.sites[1].expand(len(fixed), -1, -1)
-        placement = Placement.of(mean, self.chart.shared.expand(factor), site)
+        placement = Placement.of(mean, self.coordinates.shared.expand(factor), site)
         return placement.to_coefficients.bmm(pad(shared_z, (1, 0), value=1)[:, :, None])[:, :, 0], placement
 
     def _place_subjects(self, terms: Tensor, factor: Tensor) -> Placement:
         mean = (terms @ self._loadings.T).view(len(terms) * len(self.units), -1)
-        own = self.chart.own.expand(factor).repeat_interleave(len(self.units), 0)
+        own = self.coordinates.own.expand(factor).repeat_interleave(len(self.units), 0)
         return Placement.of(mean, own, self.sites[0].repeat(len(terms), 1, 1))
 
 

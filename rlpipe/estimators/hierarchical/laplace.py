@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.subject import Moments, Placement
-from rlpipe.estimators.tensors import each, identity, safe_inverse
+from rlpipe.estimators.placement import Moments, Placement
 from rlpipe.model import Likelihood
+from rlpipe.numerics.tensors import each, identity, safe_inverse
 
 MAX_NEWTON_STEPS = 40
 SECOND_DERIVATIVE_STEP = 1e-5

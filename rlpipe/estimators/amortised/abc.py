@@ -12,8 +12,8 @@ from torch import Tensor
 from rlpipe.config import Fit
 from rlpipe.draws import uniform
 from rlpipe.errors import InputError
-from rlpipe.estimators.amortised import Method, Posterior, Simulations
-from rlpipe.estimators.history import Histories
+from rlpipe.estimators.amortised.fit import Method, Posterior, Simulations
+from rlpipe.estimators.amortised.history import Histories
 from rlpipe.model import Model
 
 DRAWS, MIN_DRAWS = 500, 100

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.errors import InputError, under
-from rlpipe.estimators.cells import Cells
+from rlpipe.estimators.individual.cells import Cells
 from rlpipe.estimators.population_priors import term_priors
 from rlpipe.model import Model
 from rlpipe.model.distributions import Distribution

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.intervals import Z
-from rlpipe.estimators.multistart import climb
-from rlpipe.estimators.optimise import Objective
-from rlpipe.estimators.tensors import each, identity
+from rlpipe.numerics.multistart import climb
+from rlpipe.numerics.optimise import Objective
+from rlpipe.numerics.tensors import each, identity
 
 STEPS, SECTIONS = (0.4, 0.8, 1.6, 3.2), (0.2, 0.4, 0.6, 0.8)  # tried at once: outwards, then within a bracket
 OPEN = 14.0  # this far beyond the usual values, a link has reached its bound

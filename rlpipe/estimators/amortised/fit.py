@@ -19,12 +19,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 from rlpipe.config import Fit
 from rlpipe.draws import normal
 from rlpipe.errors import InputError
-from rlpipe.estimators.alone import cell_table, parameter_names, statuses, summarise_subjects
-from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
-from rlpipe.estimators.history import Histories, Onlooker
+from rlpipe.estimators.amortised.history import Histories, Onlooker
+from rlpipe.estimators.amortised.prior import SubjectPrior
+from rlpipe.estimators.individual.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
+from rlpipe.estimators.individual.fit import cell_table, parameter_names, statuses, summarise_subjects
 from rlpipe.estimators.intervals import percentile_ends
 from rlpipe.estimators.result import Estimates, Quantity, long_table
-from rlpipe.estimators.subject_prior import SubjectPrior
 from rlpipe.model import Likelihood, Model
 
 TRAINING, HELD_OUT = 1 << 40, 1 << 41  # the first replicates, far from those of recovery

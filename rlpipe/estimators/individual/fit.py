@@ -8,16 +8,16 @@ from scipy.special import bdtr
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
-from rlpipe.estimators.diagnose import FLAT_SE
+from rlpipe.estimators.hierarchical.diagnose import FLAT_SE
+from rlpipe.estimators.individual.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
+from rlpipe.estimators.individual.penalty import Penalty, penalties
+from rlpipe.estimators.individual.profile import profile_ends
 from rlpipe.estimators.intervals import Z
-from rlpipe.estimators.limits import profile_ends
-from rlpipe.estimators.multistart import default_starts, in_lanes, search_globally
-from rlpipe.estimators.optimise import information
-from rlpipe.estimators.penalty import Penalty, penalties
 from rlpipe.estimators.result import Estimates, Quantity, column, long_table
-from rlpipe.estimators.tensors import eigen, safe_inverse
 from rlpipe.model import Likelihood, Model
+from rlpipe.numerics.multistart import default_starts, search_globally
+from rlpipe.numerics.optimise import information
+from rlpipe.numerics.tensors import eigen, safe_inverse
 
 USUAL = (0.25, 0.75)  # as shares of the range of guesses
 MAD_TO_SD = 1.482602218505602
@@ -38,7 +38,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     to_coefficients = predictors.loadings[0].to(to_terms) @ to_terms
 
     def objective(units: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        value, by_coefficient = in_lanes(likelihood, units, x @ to_coefficients.T)
+        value, by_coefficient = likelihood.at_points(units, x @ to_coefficients.T)
         gradient = by_coefficient @ to_coefficients
         for prior in priors:
             height, slope = prior(x)
@@ -50,7 +50,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
 
     n_starts = settings.starts or default_starts(sum(sizes))
     x, peak, converged = search_globally(objective, units, guess, sum(sizes), n_starts)
-    loglik = in_lanes(likelihood, units, x @ to_coefficients.T)[0]
+    loglik = likelihood.at_points(units, x @ to_coefficients.T)[0]
     curvature = information(objective, units, x, torch.full_like(x, 1e-3)) if designs else x.diag_embed()
     covariance = safe_inverse(curvature, 1e-8)
     covariance[~converged | (eigen(curvature)[0] < -1e-3).any(1)] = math.nan

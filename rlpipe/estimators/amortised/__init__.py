@@ -1,0 +1,1 @@
+"""`abc` and `rnn`: estimators that learn from simulations."""

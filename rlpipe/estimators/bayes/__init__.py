@@ -1,0 +1,1 @@
+"""`bayes`: the full posterior of the hierarchical model."""

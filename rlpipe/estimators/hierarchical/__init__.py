@@ -1,0 +1,1 @@
+"""`hierarchical`: maximum marginal likelihood, with each subject's effects integrated out."""

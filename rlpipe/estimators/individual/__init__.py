@@ -1,0 +1,1 @@
+"""`mle` and `map`: each subject fitted alone."""

@@ -1,0 +1,1 @@
+"""Optimisers, rules of integration and tensor helpers. They know nothing of models."""
