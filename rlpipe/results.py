@@ -78,7 +78,7 @@ class Results:
     @property
     def failures(self) -> list[str]:
         """A sentence for each fit that cannot be trusted, and each recovery study that raised or missed its limits."""
-        failures = [*self._failed_fits(), *self._failed_replicates()]
+        failures = [*self._failed_fits(), *self._failed_replicates(), *self._missing_studies()]
         if "gate" in self and (missed := self.gate["passed"].not_().sum()):
             failures.append(f"the recovery study missed {missed:,} of its {len(self.gate):,} checks.")
         return failures
@@ -107,6 +107,14 @@ class Results:
                 )
             elif "converged" not in own["status"] and not own["rival"].all():
                 yield f"no replicate of {model} converged."
+
+    def _missing_studies(self) -> Iterator[str]:
+        """A study that was skipped fails if it was all that the command asked for, or if it was to be a test."""
+        for model, reason in self.run.get("not_recovered", {}).items():
+            require = self.run["config"]["recovery"]["require"]
+            is_test = "gate" in self or any(require[key] is not None for key in require.keys() - {"models", "level"})
+            if is_test or self.run["asked"] == ["recovery"]:
+                yield f"the recovery of {model} was skipped: {reason}"
 
     def __contains__(self, name: str) -> bool:
         return name in self.tables

@@ -21,7 +21,7 @@ from rlpipe.config.fields import MAX_COUNT, NOT_BOOL, Count, NameList, Options, 
 from rlpipe.config.models import Fit, ModelConfig
 from rlpipe.config.problems import Origin
 from rlpipe.config.recovery import Recovery
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, Key
 
 Stage = Literal["validate", "fit", "simulate", "recovery", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -144,8 +144,17 @@ class Config(Section):
         return task
 
     @property
+    def file(self) -> Path | None:
+        return self._origin.file
+
+    @property
     def name(self) -> str:
-        return self._origin.file.stem if self._origin.file else "study"
+        return self.file.stem if self.file else "study"
+
+    @property
+    def overridden(self) -> tuple[Key, ...]:
+        """The entries that `--set` and `--seed` changed."""
+        return self._origin.overridden
 
     @property
     def folder(self) -> Path:
@@ -183,17 +192,18 @@ class Config(Section):
 
     def _with_paths(self, values: dict[str, Any], data: Data) -> dict[str, Any]:
         for entry, join in zip(values["join"], data.join, strict=True):
-            entry["path"] = self._anchored(join.path)
-        return {"path": self._anchored(data.path)} | values
+            entry["path"] = anchored(join.path, self.folder)
+        return {"path": anchored(data.path, self.folder)} | values
 
-    def _anchored(self, source: Any) -> Any:
-        if is_frame(source):
-            return f"<frame of {source.shape[0]} rows>"
-        if isinstance(source, list):
-            return [self._anchored(path) for path in source]
-        path = os.path.expanduser(source)
-        folder = self.folder if os.path.exists(self.folder / path) else glob.escape(str(self.folder))
-        return os.path.join(folder, path)
+
+def anchored(source: Any, folder: Path) -> Any:
+    """A path, a glob or a list of them that is relative to `folder`, so that it means the same anywhere."""
+    if is_frame(source):
+        return f"<frame of {source.shape[0]} rows>"
+    if isinstance(source, list):
+        return [anchored(path, folder) for path in source]
+    path = os.path.expanduser(source)
+    return os.path.join(folder if os.path.exists(folder / path) else glob.escape(str(folder)), path)
 
 
 def json_schema() -> dict[str, Any]:

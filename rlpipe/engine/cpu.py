@@ -13,9 +13,10 @@ from rlpipe.engine.arithmetic import Value
 from rlpipe.engine.kernel import ARRAYS, COUNTS, Launch, optimised
 
 LANES = 8
-# These two count trials times lanes.
+# These three count trials times lanes.
 WIDE_WORK = 1_500_000  # twice the lanes hide the latency of exp and division, which repays compiling for them
 WORK_PER_SHARE = 100_000  # with less, waking a thread costs more than it saves
+MOST_WORK_PER_SHARE = 5_000_000  # Ctrl-C is heard only between shares
 SHARES_PER_THREAD = 4  # so that long sequences in one share do not keep the others waiting
 
 
@@ -39,11 +40,10 @@ class CpuKernel:
             scratch = torch.empty(launch.n_slots * self.width, dtype=torch.float64)
             self.work(0, 1, *items, launch.n_lanes, scratch.data_ptr(), *pointers)
 
-        n_shares = min(threads * SHARES_PER_THREAD, int(launch.size / WORK_PER_SHARE), launch.n_items)
-        if threads == 1 or n_shares < 2:
-            run((0, launch.n_items))
-        else:
-            list(_pool(threads).map(run, pairwise(launch.n_items * k // n_shares for k in range(n_shares + 1))))
+        for_threads = min(threads * SHARES_PER_THREAD, launch.size // WORK_PER_SHARE) if threads > 1 else 1
+        n_shares = max(1, min(int(max(for_threads, launch.size // MOST_WORK_PER_SHARE)), launch.n_items))
+        shares = pairwise(launch.n_items * k // n_shares for k in range(n_shares + 1))
+        list(_pool(threads).map(run, shares) if threads > 1 and n_shares > 1 else map(run, shares))
 
 
 @cache

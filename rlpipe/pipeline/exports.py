@@ -1,6 +1,8 @@
 """Result tables for other programs, and trial-level values beside the rows that they came from."""
 
+import glob
 import math
+import os
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
@@ -10,12 +12,14 @@ import polars as pl
 
 from rlpipe.config import Data
 from rlpipe.config.fields import listed
+from rlpipe.config.study import anchored
 from rlpipe.data import load_table
 from rlpipe.errors import InputError, suggest
 from rlpipe.pipeline.folder import open_results
+from rlpipe.pipeline.folder.exported import FORMATS, REGRESSORS, ExportFolder
+from rlpipe.pipeline.folder.origin import homes
 from rlpipe.results import ROW_KEYS, Results
 
-REGRESSORS = "regressors"
 ON_REQUEST = ("simulations", REGRESSORS)
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS, EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
@@ -28,29 +32,24 @@ def export(
 ) -> list[Path]:
     """Write a file for each table, by default all but `simulations` and `regressors`.
 
-    They replace those in <folder>/export. In any other `out`, nothing is overwritten.
+    In <folder>/export they replace those of an earlier export. In any other `out`, nothing is overwritten.
     """
-    if format not in ("csv", "xlsx"):
+    if format not in FORMATS:
         raise InputError(f"cannot write '{format}'. Choose csv or xlsx.")
     results = open_results(folder)
     names = listed(tables) or sorted(results.tables.keys() - set(ON_REQUEST))
     if not results.tables:
         raise InputError(f"{folder}: there are no tables here yet. Run `rlpipe fit` first.")
-    made = {}
-    for name in names:
-        path = Path(out or Path(folder, "export"), f"{name}.{format}")
-        if out and path.exists():
-            raise InputError(f"{path} exists already. Move it, or choose another --out.")
-        made[path] = _plain(_table(results, name))
-        if format == "xlsx":
-            _check_fits_excel(name, made[path])
-    for path, table in made.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if format == "csv":
-            _write_csv(table, path)
-        else:
-            path.write_bytes(_workbook(table, path.stem))
-    return list(made)
+    made = {name: _plain(_table(results, name)) for name in names}
+    if format == "xlsx":
+        for name, table in made.items():
+            _check_fits_excel(name, table)
+    place = ExportFolder(Path(out or Path(folder, "export")), results, is_ours=not out)
+    place.make_way([f"{name}.{format}" for name in made])
+    return [
+        place.write(f"{name}.{format}", _csv(table) if format == "csv" else _workbook(table, name))
+        for name, table in made.items()
+    ]
 
 
 def regressors(results: Results) -> pl.DataFrame:
@@ -71,13 +70,29 @@ def _source(results: Results) -> pl.DataFrame:
         raise InputError(f"these trials did not come from a file. {instead}.")
     roles = (names for about in run["models"].values() for names in about["columns"].values())
     wanted = [name for names in roles for name in listed(names)]
-    try:
-        table = load_table(Data.model_validate(run["config"]["data"]), Path(), wanted)
-    except InputError as error:
-        raise InputError(f"cannot read the data again: {error} {instead}.") from None
-    if table.digest != run["data_hash"]:
-        raise InputError("the data have changed since the fit, so their rows may not match. Run `rlpipe fit` again.")
-    return table.frame
+    assert results.folder
+    written, problem = run.get("origin", {}).get("folder", ""), None
+    for home in homes(results.folder, run) or [Path(written)]:
+        data = run["config"]["data"]
+        joins = [join | {"path": _moved(join["path"], written, home)} for join in data["join"]]
+        moved = Data.model_validate(data | {"path": _moved(data["path"], written, home), "join": joins})
+        try:
+            if (table := load_table(moved, Path(), wanted)).digest == run["data_hash"]:
+                return table.frame
+            problem = "the data have changed since the fit, so their rows may not match. Run `rlpipe fit` again."
+        except InputError as error:
+            problem = problem or f"cannot read the data again: {error} {instead}."
+    raise InputError(str(problem))
+
+
+def _moved(path: Any, old: str, new: Path) -> Any:
+    """A path that was relative to the config's folder, once that has moved."""
+    if isinstance(path, list):
+        return [_moved(one, old, new) for one in path]
+    for start in (os.path.join(old, ""), os.path.join(glob.escape(old), "")):
+        if old and path.startswith(start):
+            return anchored(path.removeprefix(start), new)
+    return path
 
 
 def _table(results: Results, name: str) -> pl.DataFrame:
@@ -102,7 +117,7 @@ def _plain(table: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([cells(column) for column in table])
 
 
-def _write_csv(table: pl.DataFrame, path: Path) -> None:
+def _csv(table: pl.DataFrame) -> bytes:
     def inert(text: pl.Expr) -> pl.Expr:
         """A spreadsheet would run such a cell as a formula, quoted or not."""
         runs = text.str.contains(r"^\s*[=+@-]") & ~text.str.contains(r"^[-+]\d*\.?\d+$")
@@ -113,7 +128,8 @@ def _write_csv(table: pl.DataFrame, path: Path) -> None:
     table.columns = names.to_list()
     # Excel reads UTF-8 only after a byte-order mark, which some other programs take for part of a name.
     marked = any(text.str.contains(r"[^\x00-\x7f]").any() for text in (names, *table.select(pl.col(pl.String))))
-    table.write_csv(path, include_bom=marked)
+    table.write_csv(content := BytesIO(), include_bom=marked)
+    return content.getvalue()
 
 
 def _check_fits_excel(name: str, table: pl.DataFrame) -> None:

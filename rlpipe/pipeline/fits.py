@@ -1,12 +1,9 @@
 """The fits and the comparison that a config asks for, with every mistake found before the first begins."""
 
 from collections.abc import Collection
-from typing import Any
 
 from rlpipe.config import Stage
 from rlpipe.errors import InputError, under
-from rlpipe.estimators import ESTIMATORS
-from rlpipe.estimators.effort import Job
 from rlpipe.pipeline.study import Study
 from rlpipe.studies.comparison import Comparison, plan_comparison
 from rlpipe.studies.parts import Part, parts_of
@@ -34,10 +31,6 @@ class FitPlan:
             reason = f"fit.by makes several fits of {split}, not one to simulate from. Use data.filter for one of them."
             self.skipped |= dict.fromkeys(AFTER_FIT, reason)
 
-    @property
-    def jobs(self) -> list[Job]:
-        return [(part.model, self.config.fit_of(name), 1) for name, parts in self.parts.items() for part in parts]
-
     def possible(self, stages: list[Stage], asked: Collection[Stage] | None) -> list[Stage]:
         for stage in (stage for stage in asked or () if stage in self.skipped):
             raise InputError(f"cannot run {stage}: {self.skipped[stage]}", ("fit", "by"))
@@ -45,15 +38,6 @@ class FitPlan:
 
     def folds(self, name: str) -> int | None:
         return self.comparison.folds if self.comparison and name in self.comparison.models else None
-
-    def inputs(self) -> list[Any]:
-        """What the fit stage depends on, beyond the data, the models and `fit`."""
-        settings = {name: self.config.fit_of(name) for name in self.parts}
-        random = any(
-            ESTIMATORS[own.method].random or own.intervals == "bootstrap" or self.folds(name)
-            for name, own in settings.items()
-        )
-        return [self.config.resolved()["compare"], self.config.seed if random else None]
 
     def _parts(self, study: Study, name: str) -> list[Part]:
         try:

@@ -115,7 +115,7 @@ class _Search(Problems):
         with self.noted():
             split_trials(trials, config.simulate.by or ())
         with self.noted():
-            check_subjects(config, trials)
+            check_subjects(config, trials.coded["subject"])
         sound = []
         for parameter in spec.free:
             with self.noted(), under("models", name):

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
+from threading import Event, Thread
+from time import monotonic
 
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
@@ -18,6 +21,7 @@ STYLES = {"plain": "", "aside": "dim", "good": "green", "caution": "yellow", "ba
 INDENT = GAP = 2
 MAX_WIDTH = 110
 MIN_LABEL_WIDTH = 12
+LOG_SECONDS = 5.0, 300.0  # the least and the most between a log's lines of progress
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -52,6 +56,26 @@ def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), *bar, TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         yield partial(progress.advance, progress.add_task(printable(label), total=total))
+
+
+@contextmanager
+def progress_lines(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """For a log: a line at the start, and then more at lengthening intervals."""
+    steps: list[int] = []
+    began, ended = monotonic(), Event()
+
+    def keep_logging() -> None:
+        while not ended.wait(min(max(LOG_SECONDS[0], (monotonic() - began) / 4), LOG_SECONDS[1])):
+            done = f"{sum(steps):,} of {total:,} done" if total else "still running"
+            show_line(f"{label}: {done} after {timedelta(seconds=round(monotonic() - began))}")
+
+    show_line(f"{label} ...")
+    (logger := Thread(target=keep_logging, daemon=True)).start()
+    try:
+        yield steps.append
+    finally:
+        ended.set()
+        logger.join()
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], n_labels: int, room: int) -> tuple[Table, int]:

@@ -6,29 +6,25 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
-import vl_convert
 from jinja2 import Environment, StrictUndefined
 
 from rlpipe.reporting.blocks import Block, Figure
 from rlpipe.reporting.charts import THEME
+from rlpipe.reporting.drawing import draw
 from rlpipe.reporting.wording import printable
 
 
 def page_files(sections: Mapping[str, Sequence[Block]], **values: object) -> dict[str, bytes]:
     """`values` are the others that the template names."""
-    drawn: dict[str, bytes] = {}
-    images = {}
-    for figure in (block for blocks in sections.values() for block in blocks if isinstance(block, Figure)):
-        svg = vl_convert.vegalite_to_svg(_clean({**figure.spec, "config": THEME, "padding": 8}), allowed_base_urls=[])
-        drawn[f"figures/{figure.name}.svg"] = svg.encode()
-        drawn[f"figures/{figure.name}.png"] = vl_convert.svg_to_png(svg, scale=2)
-        images[figure.name] = b64encode(svg.encode()).decode()
-
+    figures = (block for blocks in sections.values() for block in blocks if isinstance(block, Figure))
+    drawn = draw({figure.name: _clean({**figure.spec, "config": THEME, "padding": 8}) for figure in figures})
+    images = {name: b64encode(svg).decode() for name, (svg, _) in drawn.items()}
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["kind"] = lambda block: type(block).__name__
     template, style = ((files(__package__) / name).read_text("utf-8") for name in ("report.html.j2", "report.css"))
     page = environment.from_string(template).render(style=style, sections=sections, images=images, **values)
-    return {"report.html": printable(page).encode(), **drawn}
+    apart = {f"figures/{name}.{kind}": own[k] for name, own in drawn.items() for k, kind in enumerate(("svg", "png"))}
+    return {"report.html": printable(page).encode(), **apart}
 
 
 def _clean(value: Any) -> Any:

@@ -26,7 +26,7 @@ from rlpipe.reporting.blocks import Block, Figure, Grid, Heading, Note, Verbatim
 from rlpipe.reporting.page import page_files
 from rlpipe.reporting.questions import CONVERGED, ONE_STEP, RECOVERS, REPRODUCES, Question
 from rlpipe.reporting.view import View, views
-from rlpipe.reporting.wording import Row
+from rlpipe.reporting.wording import Row, sentence
 from rlpipe.results import Results
 
 Answers = list[tuple[str, Verdict]]
@@ -132,7 +132,7 @@ def _verdicts(results: Results, parts: list[View], pairs: list[View]) -> dict[st
     verdicts = {
         CONVERGED.text: _answers(CONVERGED, parts, run),
         behaviour.text: _answers(behaviour, parts, run),
-        RECOVERS.text: _answers(RECOVERS, [pair for pair in pairs if not pair.is_crossed], run),
+        RECOVERS.text: _recovery_answers([pair for pair in pairs if not pair.is_crossed], run),
     }
     if several and "fits" in results:
         verdicts[comparison.QUESTION] = [("", comparison.verdict(results))]
@@ -152,6 +152,14 @@ def _answers(question: Question, models: list[View], run: Row) -> Answers:
         if question.table in view
     ]
     return answers or [("", study.why_absent(run, question.stage))]
+
+
+def _recovery_answers(pairs: list[View], run: Row) -> Answers:
+    skipped = [
+        (name if len(run["models"]) > 1 else "", Verdict("Skipped", sentence(reason), "caution"))
+        for name, reason in run.get("not_recovered", {}).items()
+    ]
+    return (_answers(RECOVERS, pairs, run) if pairs or not skipped else []) + skipped
 
 
 def _by_model(describe: Callable[[View], Iterable[Block]], models: list[View], table: str | None = None) -> list[Block]:

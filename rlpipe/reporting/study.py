@@ -91,4 +91,6 @@ def why_absent(record: Row, stage: str) -> Verdict:
     """For a question that `stage` would have answered."""
     if reason := record["skipped"].get(stage):
         return Verdict("Skipped", sentence(reason), "aside")
+    if stage == "recovery" and record.get("not_recovered"):
+        return Verdict("Skipped", "No fit gave true values to simulate from.", "aside")
     return Verdict("Not run", f"The {stage} stage was not part of this run.", "aside")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,12 +21,12 @@ class Terminal:
     @contextmanager
     def progress(self, label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
         """Yields `advance(n)`, which any thread may call. Without a total, there is only a spinner."""
-        if self.quiet or not sys.stderr.isatty():
+        if self.quiet:
             yield lambda n: None
             return
-        from rlpipe.reporting.console import progress_bar
+        from rlpipe.reporting.console import progress_bar, progress_lines
 
-        with progress_bar(label, total) as advance:
+        with (progress_bar if sys.stderr.isatty() else progress_lines)(label, total) as advance:
             yield advance
 
     def show_study(self, record: Mapping[str, Any], show_skipped: bool) -> None:
@@ -41,25 +41,30 @@ class Terminal:
 
             console.show(printout.AFTER_STAGE[stage](results))
 
-    def show_replicates(self, n_wanted: int, n_missing: int) -> None:
-        if not self.quiet and n_missing < n_wanted:
-            from rlpipe.reporting.console import show_line
+    def show_reused(self, models: Sequence[str]) -> None:
+        if models:
+            self._line(f"\nAlready fitted with these data and settings: {listing(models)}.")
 
-            show_line(f"\n{n_wanted - n_missing:,} of {n_wanted:,} replicates are already saved.")
+    def show_not_recovered(self, reasons: Mapping[str, str]) -> None:
+        for model, reason in reasons.items():
+            self._line(f"\nThe recovery of {model} is skipped: {reason}")
+
+    def show_replicates(self, n_wanted: int, n_missing: int) -> None:
+        if n_missing < n_wanted:
+            self._line(f"\n{n_wanted - n_missing:,} of {n_wanted:,} replicates are already saved.")
 
     def show_shard(self, folder: Path) -> None:
+        self._line(f"\nThis shard's replicates are saved in {folder}. When all are done, run `rlpipe merge`.")
+
+    def show_saved(self, folder: Path, record: Mapping[str, Any], stale: Collection[str]) -> None:
+        self._line(f"\nResults: {folder}")
+        if "report" in record["stages"]:
+            self._line(f"Report:  {folder / record['stages']['report']['files'][0]}")
+        if stale:
+            self._line(f"Stale:   {folder / 'stale'} (the earlier results of {listing(sorted(stale))})")
+
+    def _line(self, text: str) -> None:
         if not self.quiet:
             from rlpipe.reporting.console import show_line
 
-            show_line(f"\nThis shard's replicates are saved in {folder}. When all are done, run `rlpipe merge`.")
-
-    def show_saved(self, folder: Path, record: Mapping[str, Any], stale: Collection[str]) -> None:
-        if self.quiet:
-            return
-        from rlpipe.reporting.console import show_line
-
-        show_line(f"\nResults: {folder}")
-        if "report" in record["stages"]:
-            show_line(f"Report:  {folder / 'report.html'}")
-        if stale:
-            show_line(f"Stale:   {folder / 'stale'} (outdated files of {listing(sorted(stale))})")
+            show_line(text)

@@ -14,7 +14,8 @@ from support import FUSED, assert_engines_agree, assert_gradient_is_the_slope, b
 import rlpipe
 from rlpipe import InputError
 from rlpipe.config import load_config
-from rlpipe.pipeline.plan import fingerprints
+from rlpipe.pipeline.fingerprints import Fingerprints
+from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.studies.design import simulated_table
 
@@ -237,7 +238,8 @@ def test_the_part_in_the_manual_is_recovered_and_watched_for_edits(tmp_path):
     found = results.estimates.filter(parameter="loss_aversion", kind="fixed").row(0, named=True)
     assert abs(found["estimate"] - math.log(2)) < 3 * found["se"] < math.log(2)
     (tmp_path / "my_parts.py").write_text(code + "# edited")
-    assert fingerprints(Study(load_config(config), FUSED))["fit"] != results.run["stages"]["fit"]["fingerprint"]
+    edited = Study(load_config(config), FUSED)
+    assert Fingerprints(edited, FitPlan(edited)).stages()["fit"] != results.run["stages"]["fit"]["fingerprint"]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import rlpipe
 from rlpipe.cli import app
 from rlpipe.pipeline import folder, runner
+from rlpipe.pipeline.folder.writing import LOCK
 
 ROOT = Path(__file__).parents[2]
 CONFIG = """\
@@ -44,7 +45,7 @@ def cli(*args, status=0):
 
 
 def contents():
-    return {path: path.read_bytes() for path in RESULTS.rglob("*") if path.is_file() and path.name != folder.LOCK}
+    return {path: path.read_bytes() for path in RESULTS.glob("*") if path.is_file() and path.name != LOCK}
 
 
 def test_the_demo_writes_the_documented_tables():
@@ -166,14 +167,14 @@ def test_an_interrupted_run_leaves_earlier_results_whole(monkeypatch):
     assert contents() == before
 
 
-@pytest.mark.parametrize("n_moves", [0, 2, 6])
+@pytest.mark.parametrize("n_moves", [0, 2, 20, 26])
 def test_a_run_killed_while_it_moves_files_is_completed_on_opening(n_moves):
     cli("run", "study.yaml", *NO_REPORT)
     script = f"""
 import itertools, os, rlpipe
-from rlpipe.pipeline import folder
-move, count = folder._move, itertools.count()
-folder._move = lambda *paths: os._exit(9) if next(count) == {n_moves} else move(*paths)
+from rlpipe.pipeline.folder import writing
+move, count = writing.move, itertools.count()
+writing.move = lambda *paths: os._exit(9) if next(count) == {n_moves} else move(*paths)
 rlpipe.fit("study.yaml", overrides=["models.delta.parameters.tau=2"])
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9

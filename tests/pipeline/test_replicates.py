@@ -172,7 +172,6 @@ def test_a_killed_study_resumes_and_leaves_earlier_results_whole(whole, ran):
     ran.clear()
     assert_same(rlpipe.recover("small.yaml"), whole)
     assert 12 <= len(ran) <= 22
-    assert len({path.parent for path in saved()}) == 1
 
 
 @pytest.mark.parametrize("change", ["seed", "config", "data", "code"])

@@ -47,7 +47,21 @@ class RecoveryPlan:
 
     def cases(self, fits: Results | None) -> list[Case]:
         """Without `fits`, typical values stand in for them, which is enough to find any mistake."""
-        return [self._case(name, point, fits) for name in self.generating for point in self.asked.sweep.points]
+        left_out = self.without_truth(fits) if fits else {}
+        names = (name for name in self.generating if name not in left_out)
+        return [self._case(name, point, fits) for name in names for point in self.asked.sweep.points]
+
+    def without_truth(self, fits: Results) -> dict[str, str]:
+        """The models that would simulate from a fit which determined nothing, each with the reason and its remedy."""
+        statuses = {
+            name: fits.fits.filter(model=name)["status"] for name in self.generating if self.study.truth_needs_fit(name)
+        }
+        return {
+            name: f"its fit is {own[0]}, so it gives no true values to simulate from. Mend the fit, or give every "
+            "parameter a `truth`."
+            for name, own in statuses.items()
+            if "converged" not in own
+        }
 
     def _judged(self) -> list[str]:
         compare = self.config.compare

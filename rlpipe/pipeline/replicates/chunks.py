@@ -1,20 +1,19 @@
 """The replicates that are done. They are kept under a key of all that they depend on, so none is ever mistaken."""
 
-import os
 import re
-import shutil
 from collections.abc import Iterator
+from io import BytesIO
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import polars as pl
 
 from rlpipe.errors import InputError
+from rlpipe.pipeline.folder.files import digest, digest_of, write_whole
 
 REPLICATES = "replicates"
-NAME = re.compile(r"(\d+)-(\d+)-(\d+)\.parquet")
+NAME = re.compile(r"(\d+)-(\d+)-(\d+)-(\w+)\.parquet")
 
 
 class Chunk(NamedTuple):
@@ -39,12 +38,10 @@ class Chunks:
         if not self.place:
             self._held[chunk] = rows
             return
-        self.place.mkdir(parents=True, exist_ok=True)
-        with (draft := self.place / f".{uuid4().hex}").open("wb") as stream:
-            rows.write_parquet(stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        self._held[chunk] = draft.replace(self.place / "{}-{}-{}.parquet".format(*chunk))
+        rows.write_parquet(content := BytesIO())
+        path = self.place / "{}-{}-{}-{}.parquet".format(*chunk, digest_of(content.getvalue()))
+        write_whole(path, content.getvalue())
+        self._held[chunk] = path
 
     def take_from(self, folder: Path) -> None:
         if not (place := folder / REPLICATES / self.key).is_dir():
@@ -80,17 +77,8 @@ class Chunks:
                 first = used.stop
 
 
-def discard(folder: Path, key: str) -> None:
-    if key.isalnum():
-        shutil.rmtree(folder / REPLICATES / key, ignore_errors=True)
-
-
 def _found(place: Path) -> Iterator[tuple[Chunk, Path]]:
-    """A file that was cut short, as by a copy that failed, counts as missing."""
+    """A file that is damaged no longer matches the digest in its name, and counts as missing."""
     for path in place.iterdir() if place.is_dir() else ():
-        if match := NAME.fullmatch(path.name):
-            try:
-                pl.scan_parquet(path, glob=False).collect_schema()
-            except (OSError, pl.exceptions.PolarsError):
-                continue
-            yield Chunk(*map(int, match.groups())), path.absolute()
+        if (match := NAME.fullmatch(path.name)) and digest(path) == match[4]:
+            yield Chunk(*map(int, match.groups()[:3])), path.absolute()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -75,7 +76,7 @@ def run_replicates(cases: Sequence[Case], gaps: list[Chunk], store: Chunks, work
         store.place.mkdir(parents=True, exist_ok=True)  # so that merge knows even a shard with nothing to do
     if chunks:
         finished = on_cluster(cases, chunks, work.scheduler) if work.scheduler else on_threads(cases, chunks, threads)
-        with terminal.progress("Recovering", sum(len(gap.replicates) for gap in gaps)) as advance:
+        with closing(finished), terminal.progress("Recovering", sum(len(gap.replicates) for gap in gaps)) as advance:
             for chunk, rows in finished:
                 store.save(chunk, rows)
                 advance(len(chunk.replicates))

@@ -1,0 +1,106 @@
+"""The report of what a results folder holds, which computes nothing anew."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from rlpipe.config import Config
+from rlpipe.config.problems import dotted
+from rlpipe.engine import Backend
+from rlpipe.errors import InputError, Key, listing
+from rlpipe.families.loading import REFERENCE
+from rlpipe.pipeline.fingerprints import code_digest, fingerprint, portable, report_fingerprint, with_code
+from rlpipe.pipeline.folder import Files, commit, locked, open_results
+from rlpipe.pipeline.folder.origin import refuse_anothers
+from rlpipe.pipeline.plan import check_subjects
+from rlpipe.pipeline.study import Study
+from rlpipe.reporting.terminal import Terminal
+from rlpipe.results import Results
+
+NO_BEARING_ON_NUMBERS = ("report", "stages", "output")
+
+log = logging.getLogger(__name__)
+
+
+def report_held(config: Config, backend: Backend, folder: Path, terminal: Terminal) -> Results:
+    try:
+        now = inputs_of(Study(config, backend))
+    except InputError:
+        now = {}  # the results speak for themselves, even where the data are no longer at hand
+    with locked(folder) as before:
+        refuse_anothers(folder, before, config, now.get("the data"))
+        _compare(config, now, before, folder)
+        held, record = open_results(folder), deepcopy(before)
+        if "subjects" in held or "trace" in held:
+            check_subjects(config, getattr(held, "trace" if "trace" in held else "subjects")["subject"])
+        record["config"]["report"] = config.report.model_dump(mode="json")
+        commit(folder, record, drawn_report(replace(held, run=record), terminal))
+    terminal.show_saved(folder, record, stale=())
+    return replace(held, run=record)
+
+
+def drawn_report(results: Results, terminal: Terminal) -> Files:
+    """Its files, which it enters in the record."""
+    from rlpipe.reporting.report import render_report  # its libraries are slow to import
+
+    began = perf_counter()
+    with terminal.progress("Writing the report"):
+        files: Files = dict(render_report(results))
+    entry = {"fingerprint": report_fingerprint(results.run), "seconds": perf_counter() - began, "files": list(files)}
+    results.run["stages"]["report"] = entry
+    return files
+
+
+def inputs_of(study: Study) -> dict[str, Any]:
+    """Digests of what results depend on beyond the config's text."""
+    models = study.config.resolved()["models"].values()
+    code = {with_code(value, study.config) for model in models for _, value in _leaves(model) if _is_code(value)}
+    return {
+        "the data": study.table.digest or None,
+        "the task's trials": study.task_digest,
+        "your models' code": fingerprint(sorted(code)),
+        "rlpipe's own code": code_digest(),
+    }
+
+
+def _compare(config: Config, now: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> None:
+    """Say if a run would now give other numbers, and refuse if the command line asked for those."""
+    asked, used = (dict(_leaves(portable(own))) for own in (config.resolved(), record["config"]))
+    added = {("models", name) for name in config.models.keys() ^ record["config"]["models"].keys()}
+    keys = [
+        key
+        for key in asked | used
+        if asked.get(key) != used.get(key)
+        and key[0] not in NO_BEARING_ON_NUMBERS
+        and key[:2] not in added
+        and not _is_code(asked.get(key))
+    ] + sorted(added)
+    for key in keys:
+        if any(key[: len(changed)] == changed[: len(key)] for changed in config.overridden):
+            raise InputError(
+                f"the results in {folder} were made with another {dotted(key)}, and `report` only shows them. "
+                "Give this setting to `rlpipe run`."
+            )
+    then = record.get("inputs", {"the data": record["data_hash"], "rlpipe's own code": None})
+    if changed := [*(name for name in then if name in now and then[name] != now[name]), *map(dotted, keys)]:
+        log.warning(
+            "The report shows the results in %s as they were made. A new run would differ in %s.",
+            folder,
+            listing(changed),
+        )
+
+
+def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    if isinstance(value, dict):
+        for name, entry in value.items():
+            yield from _leaves(entry, (*key, name))
+    elif value not in (None, []):
+        yield key, value
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, str) and bool(REFERENCE.fullmatch(value))
