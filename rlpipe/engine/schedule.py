@@ -6,6 +6,7 @@ from rlpipe.engine.graph import Scalar
 from rlpipe.engine.tracer import Traced
 
 COSTLY = ("exp", "log", "div", "sqrt")
+SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
 
 
 def ancestors(nodes: Iterable[Scalar], stop: Container[Scalar] = ()) -> list[Scalar]:
@@ -31,14 +32,17 @@ def taped(traced: Traced) -> list[Scalar]:
 
 def split_logarithms(node: Scalar) -> tuple[Scalar, list[tuple[int, Scalar]]]:
     """A sum as `rest + sum(sign * log(x))`. Over trials the x can be multiplied, which saves their logarithms."""
-    if node.op == "log":
-        return node * 0, [(1, node.args[0])]
-    if node.op not in ("add", "sub", "neg"):
-        return node, []
-    signs = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}[node.op]
-    total, logarithms = node * 0, []
-    for sign, arg in zip(signs, node.args, strict=True):
-        rest, inner = split_logarithms(arg)
-        total = total + rest if sign > 0 else total - rest
-        logarithms += [(sign * own, x) for own, x in inner]
-    return total, logarithms
+    with_logarithms: set[Scalar] = set()
+    for term in ancestors([node]):
+        if term.op == "log" or (term.op in SIGNS and not with_logarithms.isdisjoint(term.args)):
+            with_logarithms.add(term)
+    rest, logarithms, pending = node * 0, [], [(1, node)]
+    while pending:  # not by recursion, since a sum over options is as deep as they are many
+        sign, term = pending.pop()
+        if term.op == "log":
+            logarithms.append((sign, term.args[0]))
+        elif term.op in SIGNS and term in with_logarithms:
+            pending += reversed([(sign * own, arg) for own, arg in zip(SIGNS[term.op], term.args, strict=True)])
+        else:
+            rest = rest + term if sign > 0 else rest - term
+    return rest, logarithms
