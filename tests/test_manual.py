@@ -7,15 +7,17 @@ from pathlib import Path
 
 import pytest
 import typer
-from support import simulated_learners
+from support import COLUMNS, simulated_learners
 from typer.testing import CliRunner
 
 import rlpipe
 from rlpipe.cli import app
 from rlpipe.config import json_schema, load_config
 from rlpipe.config.parse import parse
+from rlpipe.estimators import ESTIMATORS
 from rlpipe.families import FAMILIES
 from rlpipe.results import TABLES
+from rlpipe.studies.parts import RESULT_COLUMNS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -156,3 +158,13 @@ def test_every_table_and_column_is_documented():
             columns = set(results.scan(name).collect_schema()) - {"model", "generating"}
             absent |= {(name, column) for column in columns - documented[name]}
     assert not absent
+
+
+def test_no_column_of_a_fit_can_be_taken_by_fit_by(choices):
+    rows = dict(re.findall(r"(?m)^\| `(\w+)` \|.*?\|(.*)", text_of("results")))
+    split = set(TABLES["fit"]) - {"comparison", "evidence", "ratio_tests", "one_step"}
+    columns = {name for table in split for name in re.findall(r"`([a-z]\w*)`", rows[table])}
+    assert columns - {"session", *ESTIMATORS} <= RESULT_COLUMNS
+    data = {"path": "choices.csv", "derive": {"integration": "trial > 30"}, "columns": COLUMNS | {"session": None}}
+    with pytest.raises(rlpipe.InputError, match="the results have their own column 'integration'"):
+        rlpipe.fit({"data": data, "models": {"m": {"family": "bandit2arm_delta"}}, "fit": {"by": ["integration"]}})

@@ -1,7 +1,7 @@
 """Checked trials, ready for one model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,12 +44,11 @@ class Trials:
         """Where in the data each row stood. A task's trials have none."""
         return [self.table[name] for name in ROW_KEYS if name in self.table]
 
-    @property
-    def chance(self) -> NDArray[np.float64]:
-        """Each row's log-likelihood under guessing among the responses on offer."""
+    def chance(self, roles: Iterable[str]) -> NDArray[np.float64]:
+        """Each row's log-likelihood under guessing among the options on offer for these responses."""
         if self.counts:
             return -self.coded["n_responses"].log().to_numpy()
-        guess = -sum(math.log(len(labels)) for role, labels in self.labels.items() if role.startswith("choice"))
+        guess = -sum(math.log(len(self.labels[role])) for role in roles)
         return np.full(self.coded.height, guess)
 
     def column(self, name: str, key: Key = (), *, numeric: bool = False, rows: pl.Series | None = None) -> pl.Series:

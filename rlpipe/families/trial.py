@@ -34,6 +34,7 @@ class Trial:
         self._n_draws = 0
         self.responses: dict[str, Tensor] = {}
         self.log_probs: list[Tensor] = []
+        self.scored_roles: list[str] = []
         self.records: dict[str, Tensor] = {}
 
     def __getitem__(self, column: str) -> Tensor:
@@ -52,6 +53,7 @@ class Trial:
         scorable = self._if_scored(chosen, one_hot(chosen.new_zeros(()), len(chosen)))
         measures = (self._if_scored(self.responses[measure], 1.0) for measure in rule.measures)
         self.log_probs.append(self._if_scored(rule.log_prob(scorable, *measures), 0.0))
+        self.scored_roles = [*self.scored_roles, role, *rule.measures]  # a new list, which no copy of the trial shares
         return chosen
 
     def observe(self, rule: Rule, role: str) -> Tensor:

@@ -45,6 +45,8 @@ class Learner:
         self.structure, self.task = structure, task
         self.code = own_code(structure.family)
         self.columns: list[tuple[Source, str]] = []
+        self.scored_roles: list[str] = []
+        """The responses that the likelihood is of. A cue learner's candidate is its choice."""
         self._programs: dict[tuple[int, ...], Program] = {}
 
         def note(source: Source, name: str) -> Tensor:
@@ -105,6 +107,7 @@ class Learner:
             returned = family.step(memory, values, trial)  # type: ignore[func-returns-value]
             if isinstance(trial, StrictTrial):
                 trial.finish(returned)
+            self.scored_roles = ["choice" if role == "candidate" else role for role in trial.scored_roles]
             after = {name: _tensor(getattr(memory, name), coefficients) for name in state}
             return after, torch.stack(trial.log_probs).sum(), self._outputs(trial, state, coefficients)
 

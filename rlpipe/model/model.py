@@ -152,7 +152,9 @@ class Model:
     @property
     def chance_loglik(self) -> Array:
         """Of guessing, on each row of the trials. A density of response times has no level of chance, so NaN."""
-        return self.trials.chance * (math.nan if self.spec.family.measures else 1)
+        if self.spec.family.measures:
+            return np.full(self.trials.coded.height, math.nan)
+        return self.trials.chance(self.learner("simulate").scored_roles)
 
     @cached_property
     def keys(self) -> dict[str, NDArray[np.int64]]:

@@ -37,11 +37,15 @@ def verdict(results: Results) -> Verdict:
         return Verdict("Too few to tell", reason, "caution")
     found = [f"{rows['fitted'][0]} won {share_range(rows['share'].to_list())}" for rows in own.partition_by("fitted")]
     reason = f"On its own simulated {_unit(results)}s, {listing(found)}."
-    enough = own["share"] >= MIN_SHARE
+    enough, too_little = own["wilson_lower"] >= MIN_SHARE, own["wilson_upper"] < MIN_SHARE
     if enough.all():
         return Verdict("Yes", reason, "good")
     reason += f" Below {MIN_SHARE:.0%}, a model is too often mistaken for another."
-    return Verdict("In part", reason, "caution") if enough.any() else Verdict("No", reason, "bad")
+    if unsure := own.filter(~enough & ~too_little)["fitted"].unique(maintain_order=True).to_list():
+        reason += f" It takes more replicates to tell on which side of that {listing(unsure)} would fall."
+    if too_little.all():
+        return Verdict("No", reason, "bad")
+    return Verdict("In part" if too_little.any() else "Too few to tell", reason, "caution")
 
 
 def summary(results: Results) -> Iterator[Block]:

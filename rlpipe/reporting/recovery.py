@@ -15,6 +15,7 @@ from rlpipe.studies.recovery import RAN_OFF
 
 MIN_REPLICATES = 20
 MIN_COVERAGE = 0.92
+VAGUE_COVERAGE = 0.85  # a study that leaves room for less must say so
 MIN_SUBJECT_COVERAGE = 0.9
 MAX_BIAS = 0.5  # as a share of the RMSE
 MAX_FAILED = 0.05
@@ -22,12 +23,13 @@ MIN_CORRELATION = 0.7
 STRONG_TRADEOFF = 0.5
 REPLAY = "recovery_replay"
 POPULATION_KEY = "On the link scale. MCSE is the Monte Carlo error of the bias; brackets hold a 95% Wilson interval."
-POWER_KEY = "Power is how often an effect's interval left out zero."
+POWER_KEY = "Power is how often an effect's interval left out zero, with its own 95% interval."
 SUBJECTS_KEY = "Each simulated subject's estimate against its truth, on the natural scale."
 RULE = (
     f"A quantity counts as recovered unless the whole Wilson interval of its coverage lies below {MIN_COVERAGE:.0%}, "
     f"or its bias, less two Monte Carlo standard errors, is over {MAX_BIAS:.0%} of its root mean square error (RMSE). "
-    f"Subjects' values count as recovered if truth and estimate correlate at {MIN_CORRELATION} or more, and "
+    f"Subjects' values count as recovered if truth and estimate correlate at {MIN_CORRELATION} or more, beyond "
+    "two such errors, and "
     f"their intervals count as too narrow below {MIN_SUBJECT_COVERAGE:.0%}. These are "
     "rules of thumb: wide intervals also hold the truth, so see whether the RMSE is small enough for your question."
 )
@@ -47,9 +49,16 @@ def verdict(view: View) -> Verdict:
         for row in view["coverage"].drop_nulls("coverage").iter_rows(named=True)
         if row["n_intervals"] >= MIN_REPLICATES
     ]
-    correlations = varying_subjects(view).select("parameter", "correlation").rows()
-    good = listing([f"{name} (r = {r:.2f})" for name, r in correlations if r >= MIN_CORRELATION])
-    weak = listing([f"{name} (r = {r:.2f})" for name, r in correlations if r < MIN_CORRELATION])
+    margin, reach = pl.col("correlation") - MIN_CORRELATION, 2 * pl.col("correlation_mcse").fill_null(0)
+    good, close, weak = (
+        listing(
+            [
+                f"{name} (r = {r:.2f})"
+                for name, r in varying_subjects(view).filter(side)["parameter", "correlation"].rows()
+            ]
+        )
+        for side in (margin >= reach, margin.is_between(-reach, reach, "left"), margin < -reach)
+    )
     narrow = listing(
         [f"{quantity(row)} ({row['coverage']:.0%})" for row in judged if undercovers(row)]
         + [f"subjects' {name} ({share:.0%})" for name, share in _narrow_subjects(view)]
@@ -59,6 +68,7 @@ def verdict(view: View) -> Verdict:
     doubts = sentences(
         narrow and f"Intervals hold the truth too seldom for {narrow}.",
         biased and f"Estimates are biased for {biased}.",
+        close and f"Subjects' values are on the border of recovering for {close}.",
         weak and f"Subjects' values recover only weakly for {weak}.",
         f"{n_failed:,} of {n_fits:,} fits failed, and are left out." if n_failed > MAX_FAILED * n_fits else "",
     )
@@ -160,7 +170,9 @@ def _recovered(judged: Sequence[Row], n_quantities: int) -> str:
     else:
         which = f"Of the population's quantities, {listing([quantity(row) for row in sound])} came back"
     shares = share_range([row["coverage"] for row in sound])
-    return f"{which}: intervals held the truth in {shares} of {sound[0]['n_intervals']:,} replicates."
+    lowest = min(row["wilson_lower"] for row in sound)
+    doubt = f" So few cannot rule out a coverage as low as {lowest:.0%}." if lowest < VAGUE_COVERAGE else ""
+    return f"{which}: intervals held the truth in {shares} of {sound[0]['n_intervals']:,} replicates.{doubt}"
 
 
 def _narrow_subjects(view: View) -> list[tuple[str, float]]:
@@ -180,7 +192,9 @@ def in_units(row: Row, *headings: str) -> dict[str, str]:
 def power(row: Row) -> str:
     if not is_effect(row):
         return ""
-    return MISSING if row["power"] is None else f"{row['power']:.1%}"
+    if row["power"] is None:
+        return MISSING
+    return f"{row['power']:.0%} [{100 * row['power_lower']:.0f}, {100 * row['power_upper']:.0f}]"
 
 
 def subject_cells(row: Row) -> dict[str, str]:

@@ -5,7 +5,7 @@ from scipy.special import bdtrc, ndtr, ndtri
 
 from rlpipe.reporting.blocks import Block, Grid, Note, Verdict
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import count
+from rlpipe.reporting.wording import MISSING, count
 
 MIN_SIMULATIONS = 20
 SURPRISE = 0.01
@@ -67,10 +67,17 @@ def summary(view: View, table: str = "replay") -> list[Block]:
     groups = rows.sort(pl.min("place").over("behaviour"), maintain_order=True).group_by(
         "behaviour", "split", maintain_order=True
     )
-    means = groups.agg(pl.mean("observed", "mean"), pl.sum("inside"), n=pl.len())
+    # Late bins may hold few trials. Without their sizes, as in early results, only a lone summary has a mean.
+    weight = pl.col("n_obs") if "n_obs" in rows else pl.when(pl.len() == 1).then(1.0)
+    pooled = ((pl.col(name) * weight).sum() / weight.sum() for name in ("observed", "mean"))
+    means = groups.agg(*(value.fill_nan(None) for value in pooled), pl.sum("inside"), n=pl.len())
     cells = [
-        (name if split is None else f"  {split}", f"{observed:.3f}", f"{mean:.3f}", f"{inside} of {n}")
-        for name, split, observed, mean, inside, n in means.iter_rows()
+        (
+            name if split is None else f"  {split}",
+            *(MISSING if x is None else f"{x:.3f}" for x in values),
+            f"{inside} of {n}",
+        )
+        for name, split, *values, inside, n in means.iter_rows()
     ]
     blocks: list[Block] = [Grid(("Behaviour", "Data", "Model", "Within band"), cells)]
     if n_splits > MAX_SPLITS:

@@ -1,6 +1,7 @@
 """Design planning: power, precision and recovery at each point of a sweep."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import le
 
 from rlpipe.errors import listing
 from rlpipe.reporting import recovery
@@ -36,7 +37,7 @@ def summary(pair: View) -> Iterator[Block]:
     yield Facts({"Replicates": f"{n_rep:,} of each design", "Failed fits": recovery.failed_fits(pair)})
 
     def point(row: Row) -> dict[str, str]:
-        return {TITLES[name]: f"{row[name]:g}" for name in pair.swept}
+        return {TITLES[name]: f"{row[name]:,.10g}" for name in pair.swept}
 
     rows = [
         {"Quantity": "" if k else quantity(row)}
@@ -68,8 +69,26 @@ def _enough_power(pair: View) -> Iterator[str]:
             row for row in own.iter_rows(named=True) if row["truth"] and row["n_intervals"] >= recovery.MIN_REPLICATES
         ]
         if rows and rows[0]["kind"] == "fixed" and recovery.is_effect(rows[0]):
-            enough = [{name: row[name] for name in pair.swept} for row in rows if row["power"] >= ENOUGH_POWER]
-            # Of those, the designs that are not simply larger than another.
-            least = [a for a in enough if not any(b != a and all(abs(b[k]) <= abs(a[k]) for k in a) for b in enough)]
-            where = " or ".join(f"with ({part_name(point)})" for point in least or enough) or "in no design"
-            yield f"Power for {quantity(rows[0])} reaches {ENOUGH_POWER:.0%} {where}."
+            yield f"Power for {quantity(rows[0])} {_claim(rows, pair.swept)}."
+
+
+def _claim(rows: Sequence[Row], swept: list[str]) -> str:
+    """No stronger than the intervals of the power allow."""
+
+    def smallest(rows: list[Row]) -> str:
+        """The designs that are not simply larger than another."""
+        sizes = [[abs(row[name]) for name in swept] for row in rows]
+        least = (
+            row for row, a in zip(rows, sizes, strict=True) if not any(b != a and all(map(le, b, a)) for b in sizes)
+        )
+        return " or ".join(
+            f"({part_name({name: row[name] for name in swept})}: {recovery.power(row)})" for row in least
+        )
+
+    sure = smallest([row for row in rows if row["power_lower"] >= ENOUGH_POWER])
+    unsure = smallest([row for row in rows if row["power_lower"] < ENOUGH_POWER <= row["power_upper"]])
+    if sure:
+        return f"reaches {ENOUGH_POWER:.0%} with {sure}" + (unsure and f", and may with {unsure}")
+    if unsure:
+        return f"may reach {ENOUGH_POWER:.0%} with {unsure}, but it takes more replicates to tell"
+    return f"reaches {ENOUGH_POWER:.0%} in no design"

@@ -36,7 +36,7 @@ def _figure(pair: View, name: str, table: pl.DataFrame, y: Spec) -> Iterator[Fig
     along = max(pair.swept, key=lambda key: len(lists[key]))
     others = [key for key in pair.swept if key != along]
     x = axis(along, TITLES[along], nice=False, padding=10)
-    x["axis"] = {"values": sorted(lists[along]), "grid": False, "format": "~g"}
+    x["axis"] = {"values": sorted(lists[along]), "grid": False, "format": ",.10~r"}
     legend = {"orient": "bottom", "columns": 4, "labelLimit": 240}
     colour: dict[str, Any] = {"color": {"field": "design", "sort": None, "legend": legend}} if others else {}
     layers = [mark("line", x=x, y=y, **colour), mark("circle", {"size": 45, "opacity": 1}, x=x, y=y, **colour)]
@@ -46,7 +46,7 @@ def _figure(pair: View, name: str, table: pl.DataFrame, y: Spec) -> Iterator[Fig
     quantities, panels = table.drop_nulls(y["field"]).partition_by("name"), []
     columns = 2 if len(quantities) <= 4 else 3
     for own in quantities[:MAX_PANELS]:
-        designs = pl.Series(part_name({key: f"{row[key]:g}" for key in others}) for row in own.iter_rows(named=True))
+        designs = pl.Series(part_name({key: f"{row[key]:.10g}" for key in others}) for row in own.iter_rows(named=True))
         panels.append(panel(own["name"][0], own.with_columns(design=designs), layers, WIDTH // columns - 70, 160))
     if panels:
         caption = CAPTIONS[name] + cut_remark(MAX_PANELS, len(quantities), "panels")

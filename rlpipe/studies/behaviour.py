@@ -35,6 +35,8 @@ class Summary:
     axis: Axis
     values: np.ndarray
     """[data set, split, level, bin]. The first split is all trials."""
+    counts: np.ndarray
+    """Of the trials behind each value. It broadcasts against them."""
 
 
 class Behaviour:
@@ -80,13 +82,15 @@ class Behaviour:
             self.common_state = transitions.argmax(1)
 
     def labels(self) -> pl.DataFrame:
-        """A row for each column of `summarise`."""
+        """A row for each column of `summarise`, with the number of the data's trials that it sums up."""
+        summaries = list(self._summaries(self.observed))
+        counts = np.concatenate([np.broadcast_to(own.counts, own.values.shape).ravel() for own in summaries])
         rows = [
             {"statistic": summary.statistic, "level": level, "split": split, summary.axis.name: centre}
-            for summary in self._summaries(self.observed)
+            for summary in summaries
             for split, level, centre in product([None, *self.splits], summary.levels, summary.axis.centres)
         ]
-        return pl.DataFrame(rows, LABELS)
+        return pl.DataFrame(rows, LABELS).with_columns(n_obs=pl.Series(counts, dtype=pl.Int64))
 
     def summarise(self, data: Coded) -> np.ndarray:
         """[data set, summary], with NaN where no trial counts. Payoffs not in `data` are the trials' own."""
@@ -100,8 +104,8 @@ class Behaviour:
             suffix = "" if axis.name == "trial" else " by block"
             counts = self._totals(axis, len(options), choice)
             shown = options[:1] if len(options) == 2 else options
-            shares = _ratio(counts, counts.sum(2, keepdims=True))[:, :, : len(shown)]
-            yield Summary(f"choice share{suffix}", shown, axis, shares)
+            totals = counts.sum(2, keepdims=True)
+            yield Summary(f"choice share{suffix}", shown, axis, _ratio(counts[:, :, : len(shown)], totals), totals)
             if best:
                 statistic, is_best, counted = best
                 yield self._mean(statistic + suffix, [None], axis, is_best, np.where(counted, 0, -1))
@@ -153,14 +157,15 @@ class Behaviour:
             some = ~np.isnan(own).all(1)
             found[some, g, k] = np.nanquantile(own[some], QUANTILES, 1).T.reshape(-1, len(QUANTILES))
         levels = [f"{share:.0%}, choice '{option}'" for option, share in product(options, QUANTILES)]
-        return Summary(f"{measure} quantile", levels, self.whole, found.reshape(*found.shape[:2], -1, 1))
+        counts = self._totals(self.whole, len(options), choice).repeat(len(QUANTILES), 2)
+        return Summary(f"{measure} quantile", levels, self.whole, found.reshape(counts.shape), counts)
 
     def _mean(
         self, statistic: str, levels: Sequence[str | None], axis: Axis, values: np.ndarray, level: Codes | int = 0
     ) -> Summary:
         level = np.broadcast_to(level, values.shape)
         sums, counts = (self._totals(axis, len(levels), level, weights) for weights in (values.ravel(), None))
-        return Summary(statistic, levels, axis, _ratio(sums, counts))
+        return Summary(statistic, levels, axis, _ratio(sums, counts), counts)
 
     def _totals(self, axis: Axis, n_levels: int, level: Codes, weights: np.ndarray | None = None) -> np.ndarray:
         """[data set, split, level, bin]. A trial of level -1 is left out."""

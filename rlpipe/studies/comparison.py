@@ -105,8 +105,7 @@ def _difference(one: Model, own: Fit, other: Model, others: Fit) -> str | None:
 
 
 def _responses(model: Model) -> list[str]:
-    roles = [*(role for role in model.trials.labels if role.startswith("choice")), *model.spec.family.needs.measures]
-    return sorted(f"'{model.trials.columns[role]}'" for role in roles)
+    return sorted(f"'{model.trials.columns[role]}'" for role in model.learner("simulate").scored_roles)
 
 
 def _scored_rows(model: Model) -> pl.DataFrame:
@@ -116,12 +115,15 @@ def _scored_rows(model: Model) -> pl.DataFrame:
 
 
 def _nestings(asked: Compare, settings: Mapping[str, Fit], models: Mapping[str, Model]) -> list[Nesting]:
-    testable = [name for name, own in settings.items() if _maximises_likelihood(models[name], own)]
-    found = {}
-    for pair in permutations(testable, 2):
-        small, large = (_as_fitted(models[name], settings[name]) for name in pair)
-        if settings[pair[0]].by == settings[pair[1]].by and (reference := find_nesting(small, large)):
-            found[pair] = reference
+    testable = {
+        name: _as_fitted(models[name], own)
+        for name, own in settings.items()
+        if _maximises_likelihood(models[name], own)
+    }
+    sizes, found = {name: count_quantities(model) for name, model in testable.items()}, {}
+    for small, large in (pair for pair in permutations(testable, 2) if sizes[pair[0]] < sizes[pair[1]]):
+        if settings[small].by == settings[large].by and (reference := find_nesting(testable[small], testable[large])):
+            found[small, large] = reference
     for index, pair in enumerate(asked.nested):
         key = ("nested", index)
         for name in pair:
@@ -130,7 +132,7 @@ def _nestings(asked: Compare, settings: Mapping[str, Fit], models: Mapping[str, 
         if not set(pair) <= set(testable) or settings[pair[0]].by != settings[pair[1]].by:
             message = "a likelihood-ratio test needs method: mle, or hierarchical without priors, and the same fit.by."
             raise InputError(message, key)
-        n_small, n_large = (count_quantities(_as_fitted(models[name], settings[name])) for name in pair)
+        n_small, n_large = (sizes[name] for name in pair)
         if n_small >= n_large:
             raise InputError(
                 f"{pair[0]} has {n_small} estimates and {pair[1]} {n_large}. Write [smaller, larger].", key

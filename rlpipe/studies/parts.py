@@ -21,6 +21,9 @@ RESULT_COLUMNS = {
     *("factor", "level", "contrast", "within", "variable", "value", "reliability", "smaller", "larger", "df", "p"),
     *("draw", "chain", "prior", "scale", "default", "coverage", "correlation", "n_sim"),
     *("n_obs", "n_par", "natural_lower", "natural_upper", "converged", "held_out"),
+    *("integration", "loglik_error", "estimate_error", "min_ess", "log_posterior", "at_bound", "pseudo_r2"),
+    *("max_rhat", "min_ess_tail", "divergent", "chains", "draws", "warmup", "unlike_simulations", "centred"),
+    "at_chance",
 }
 
 

@@ -44,8 +44,6 @@ def select_models(log_evidence: Array) -> Selection:
 def _exceedance(counts: Array) -> Array:
     """A Dirichlet is a set of scaled gamma variables, so this is one integral for each, over its normal scores."""
     scores = np.linspace(-8, 8, 321)
-    values = gammaincinv(counts[:, None], ndtr(scores))
-    below = gammainc(counts[:, None, None], values)
-    below[np.diag_indices(len(counts))] = 1
-    chances = below.prod(0) @ np.exp(-(scores**2) / 2)
+    values, weights = gammaincinv(counts[:, None], ndtr(scores)), np.exp(-(scores**2) / 2)
+    chances = np.array([gammainc(np.delete(counts, k)[:, None], own).prod(0) @ weights for k, own in enumerate(values)])
     return np.asarray(chances / chances.sum())

@@ -8,6 +8,8 @@ import torch
 from torch.nn import functional
 
 from rlpipe.engine import Backend, Eager, Fused, Program, Sequences, engine_for
+from rlpipe.engine.graph import Graph
+from rlpipe.engine.schedule import split_logarithms
 
 WEIGHTS = torch.tensor([[0.7, 0.3, 0.1], [0.2, -0.5, 0.9]], dtype=torch.float64)
 
@@ -107,3 +109,11 @@ def test_an_unknown_operation_runs_eagerly_and_says_so(caplog):
         engine = engine_for(program_of(lambda x, k: x.atan()), Backend(), differentiate=True)
     assert engine.name == "eager"
     assert "torch.atan" in caplog.text
+
+
+def test_a_sum_deeper_than_pythons_stack_is_split_from_its_logarithms():
+    graph = Graph()
+    plain = sum(graph.input("state", k) for k in range(5000))
+    inside = graph.input("row", 0)
+    rest, logarithms = split_logarithms(plain - inside.log())
+    assert rest is plain and logarithms == [(-1, inside)]

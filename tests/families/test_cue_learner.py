@@ -83,7 +83,7 @@ def test_the_presets_are_the_textbook_models(shared, family, parameters, expecte
     model = build(tab, parameters, family, **MULTIRL | {"columns": TAB})
     assert list(model.spec.parameters) == list(parameters)
     assert model.trace(nothing(model))["loglik"].sum() == pytest.approx(expected, abs=1e-6)
-    assert model.trials.chance.sum() == pytest.approx(360 * math.log(0.5))
+    assert model.chance_loglik.sum() == pytest.approx(360 * math.log(0.5))
 
 
 EXTRAS = {

@@ -20,6 +20,8 @@ from rlpipe.studies.matching import check_readable
 from rlpipe.studies.population import Population
 from rlpipe.studies.recovery import Candidate, Case
 
+MAX_RIVALS = 50  # the work grows as the square of their number
+
 
 class RecoveryPlan:
     def __init__(self, study: Study) -> None:
@@ -67,6 +69,12 @@ class RecoveryPlan:
         compare = self.config.compare
         names = self.asked.fit or (compare and compare.models) or list(self.study.models)
         if len(names) < 2 or self.study.why_not_simulated():
+            return []
+        if len(names) > MAX_RIVALS and not self.asked.fit:
+            self.skipped[MODEL_RECOVERY] = (
+                f"each of {len(names):,} models would be fitted to the data of every other. List at most {MAX_RIVALS} "
+                "in compare.models, or any number in recovery.fit."
+            )
             return []
         try:
             among = self.config.model_copy(update={"compare": Compare(models=names)})
