@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST ?= build/lowest
+TESTS ?= -n 2 --dist loadfile
 
-.PHONY: install demo test lint generated studies calibration bench
+.PHONY: install demo test test-lowest lint generated studies calibration bench
 
 install: $(INSTALLED)
 
@@ -18,6 +20,13 @@ demo: $(INSTALLED)
 # PyTorch's idle threads would spin, and starve the other worker.
 test: lint
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
+
+# The same tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -n '/^\[project\]/,/^\[project.scripts\]/p' pyproject.toml | grep -oE '[a-z][a-z0-9-]*>=[0-9.]+' | sed 's/>=/==/' > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/lowest.txt --editable ".[dev]"
+	OMP_WAIT_POLICY=passive $(LOWEST)/bin/pytest -q $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

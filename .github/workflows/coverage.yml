@@ -25,12 +25,12 @@ jobs:
         study: [r1, r2, r3, r4, r5, r6, r7, r9]
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with: {python-version: "3.11", cache: pip}
       - run: make install
       - run: .venv/bin/rlpipe recover configs/studies/${{ matrix.study }}.yaml --shard ${{ matrix.shard }}/4 --out shard
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: shard-${{ matrix.study }}-${{ matrix.shard }}
           path: shard
@@ -46,11 +46,11 @@ jobs:
       matrix:
         study: [r1, r2, r3, r4, r5, r6, r7, r9]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with: {python-version: "3.11", cache: pip}
       - run: make install
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-${{ matrix.study }}-*
           path: shards
@@ -58,7 +58,7 @@ jobs:
       - if: ${{ !cancelled() && hashFiles('study/summary.md') != '' }}
         run: cat study/summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.study }}
           path: |

@@ -5,15 +5,28 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperGroup
 
 from rlpipe.errors import InputError
+from rlpipe.reporting.terminal import escape_what_cannot_be_printed
 from rlpipe.reporting.wording import printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class Commands(TyperGroup):
+    def main(self, *args: Any, **keywords: Any) -> Any:
+        escape_what_cannot_be_printed()
+        # On Windows, Typer would expand even a glob in quotes, which `init` is to write down as it stands.
+        keywords["windows_expand_args"] = False
+        return super().main(*args, **keywords)
+
+
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 @contextmanager

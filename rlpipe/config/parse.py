@@ -28,6 +28,11 @@ _SCALARS: dict[str, Callable[[str], Any]] = {
     r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)": lambda text: float(text.replace(".", "")),
 }
 _TOO_DEEP = f"entries are nested more than {MAX_DEPTH} deep. Remove the nesting, or an alias to itself."
+_BACKSLASH = (
+    "between double quotes, a backslash starts an escape code. Put single quotes round a Windows path or a pattern, "
+    "as in 'C:\\Users\\me\\trials.csv'."
+)
+_PATH = re.compile(r"^[A-Za-z]:|\.[A-Za-z]\w{1,6}(:\w+)?$")
 
 
 class _Loader(yaml.BaseLoader):
@@ -45,6 +50,8 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         since = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
         context = f" ({error.context}{since})" if error.context else ""
+        if "escape" in str(error.problem):
+            raise InputError(f"{place(line)}: {_BACKSLASH}") from None
         raise InputError(
             f"{place(line)}: not valid YAML: {error.problem}{context}. Indent with spaces, close brackets "
             "and quotes, and put quotes round text that holds ': ' or starts with a symbol."
@@ -71,6 +78,8 @@ class _Builder:
             entries = self._entries(node, key, depth)
             self.lines |= {(*key, name): line for name, (line, _) in entries.items()}
             return {name: self.value(item, (*key, name), depth + 1) for name, (_, item) in entries.items()}
+        if getattr(node, "style", None) == '"' and not node.value.isprintable() and _PATH.search(node.value):
+            raise self._refusal(node, _BACKSLASH)  # as in "data\trials.csv", which holds a tab
         if node.tag in _TYPED:
             for pattern, convert in _SCALARS.items():
                 if re.fullmatch(pattern, node.value):

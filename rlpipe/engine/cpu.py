@@ -13,6 +13,8 @@ from rlpipe.engine.arithmetic import Value
 from rlpipe.engine.kernel import ARRAYS, COUNTS, Launch, optimised
 
 LANES = 8
+# Instructions, as for 350 options. Optimising makes a kernel three times as fast, in time that grows as their square.
+MOST_OPTIMISED = 50_000
 # These three count trials times lanes.
 WIDE_WORK = 1_500_000  # twice the lanes hide the latency of exp and division, which repays compiling for them
 WORK_PER_SHARE = 100_000  # with less, waking a thread costs more than it saves
@@ -24,10 +26,12 @@ class CpuKernel:
     def __init__(self, function: Value, width: int) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
+        optimise = sum(len(block.instructions) for block in function.blocks) <= MOST_OPTIMISED
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2, jit=True
+            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=2 if optimise else 0, jit=True
         )
-        self._code = llvm.create_mcjit_compiler(optimised(function.module, machine), machine)
+        module = optimised(function.module, machine) if optimise else llvm.parse_assembly(str(function.module))
+        self._code = llvm.create_mcjit_compiler(module, machine)
         self._code.finalize_object()
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(COUNTS), *[ctypes.c_void_p] * len(ARRAYS))
         self.work = signature(self._code.get_function_address(function.name))

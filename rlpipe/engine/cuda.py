@@ -1,6 +1,7 @@
 """Compile a kernel to PTX, with one thread for each lane, and launch it on PyTorch's stream."""
 
 import ctypes
+import re
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -26,7 +27,20 @@ def why_no_gpu(*, fused: bool = True) -> str | None:
         return "this needs the package cuda-bindings. Install rlpipe with its `cuda` extra."
     if fused and torch.cuda.get_device_capability() < (7, 0):
         return "this GPU is older than NVIDIA's Volta. Use --device cpu."
+    if torch.version.hip is None and not _is_built_for(capability := torch.cuda.get_device_capability()):
+        return (
+            "this build of PyTorch has no code for this GPU, whose compute capability is {}.{}. Install one that has, "
+            "or use --device cpu."
+        ).format(*capability)
     return None
+
+
+def _is_built_for(capability: tuple[int, int]) -> bool:
+    """Machine code runs on later GPUs of its own generation, and PTX on any later one."""
+    for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list())):
+        if (built := divmod(int(number), 10)) <= capability and (kind == "compute" or built[0] == capability[0]):
+            return True
+    return False
 
 
 def has_fast_doubles() -> bool:

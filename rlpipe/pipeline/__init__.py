@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
@@ -80,7 +81,10 @@ def merge(
     """Finish a recovery study from the replicates that its shards saved in `folders`."""
     if not folders or isinstance(folders, str | Path):
         raise InputError("there is nothing to merge. List the folders that the shards wrote to.")
-    return _run(config, "recovery", options, baseline, merged=[Path(folder) for folder in folders])
+    merged: list[Path] = []
+    for name in map(str, folders):  # on Windows, no shell has expanded a glob
+        merged += map(Path, [name] if Path(name).exists() else sorted(glob(name)) or [name])
+    return _run(config, "recovery", options, baseline, merged=merged)
 
 
 def report(config: Source, **options: Unpack[Options]) -> Results:
@@ -130,7 +134,7 @@ def _run(
     seed = [] if options.get("seed") is None else [f"seed={options['seed']}"]
     config = load_config(_with_families_named(source), [*options.get("overrides", ()), *seed])
     if out := options.get("out"):
-        config = config.model_copy(update={"output": Path(out)})
+        config = config.model_copy(update={"output": Path(out).expanduser()})
 
     with _without_garbage_collection():
         from rlpipe.pipeline.devices import choose_backend

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,17 @@ if TYPE_CHECKING:
     from rlpipe.results import Results
 
 
+def escape_what_cannot_be_printed() -> None:
+    """Piped output on Windows is in the local code page, which lacks most of the world's letters."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 class Terminal:
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet
+        if not quiet:
+            escape_what_cannot_be_printed()
 
     @contextmanager
     def progress(self, label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:

@@ -9,7 +9,7 @@ from support import assert_engines_agree, build, evaluate, random_coefficients, 
 
 from rlpipe import family_study
 from rlpipe.config import load_config
-from rlpipe.engine import Backend
+from rlpipe.engine import Backend, cpu
 from rlpipe.engine.cpu import WIDE_WORK, CpuKernel
 from rlpipe.engine.cuda import to_ptx
 from rlpipe.engine.kernel import emit, scratch_slots
@@ -97,3 +97,8 @@ def test_cuda_agrees_with_eager(model, scale):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_agrees_with_eager_on_cuda(name):
     assert_engines_agree(small_model_of(name), Backend(device="cuda"), scale=0.5)
+
+
+def test_a_kernel_too_large_to_optimise_gives_the_same(monkeypatch):
+    monkeypatch.setattr(cpu, "MOST_OPTIMISED", 0)
+    assert_engines_agree(build(random_trials(), {"q0": 0.123}))

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 import rlpipe
 from rlpipe import family_study
 from rlpipe.config import Fit, load_config
+from rlpipe.engine import cuda
 from rlpipe.pipeline import devices
 from rlpipe.pipeline.study import Study
 from rlpipe.studies import recovery
@@ -87,3 +88,16 @@ def learner(s, p, trial):
     study = {"task": {"name": "bandit2arm"}, "models": {"m": {"family": f"{tmp_path}/own.py:learner"}}}
     found, expected = (rlpipe.fit(study, device=device, save=False) for device in ("cuda", "cpu"))
     assert_frame_equal(found.estimates, expected.estimates, abs_tol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("capability", "usable"), [((7, 0), False), ((7, 5), True), ((8, 9), True), ((10, 0), False), ((13, 0), True)]
+)
+def test_a_gpu_that_pytorch_was_not_built_for_is_passed_over(capability, usable, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90a", "sm_120", "compute_120"])
+    monkeypatch.setattr(cuda, "find_spec", lambda name: name)
+    monkeypatch.setattr(devices, "has_fast_doubles", lambda: True)
+    assert chosen(40, 100, 10_000) == ("cuda" if usable else "cpu")
+    assert usable or "has no code for this GPU" in cuda.why_no_gpu()

@@ -23,7 +23,7 @@ import rlpipe
 from rlpipe.cli import app
 from rlpipe.config import Require
 from rlpipe.pipeline.folder import locked
-from rlpipe.pipeline.replicates import stage
+from rlpipe.pipeline.replicates import stage, workers
 from rlpipe.pipeline.replicates.chunks import Chunk, Chunks
 from rlpipe.studies.gate import gate_table
 from rlpipe.studies.recovery import Case
@@ -206,7 +206,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same(whole, monkeypatch):
             if len(saved()) == 1:
                 Path("own.py").unlink()  # the code travels with the study
                 lost.append(cluster.workers[0].pid)
-                os.kill(lost[0], signal.SIGKILL)
+                os.kill(lost[0], getattr(signal, "SIGKILL", signal.SIGTERM))
 
         monkeypatch.setattr(Chunks, "save", save_then_lose_a_worker)
         assert_same(rlpipe.recover("small.yaml", scheduler=cluster.scheduler_address, chunk_size=1), whole)
@@ -255,3 +255,40 @@ def test_the_gate_seldom_fails_a_study_that_just_meets_its_limits(whole):
     assert np.mean([not gate([0.85] + [0.95] * 9)["passed"].all() for _ in range(40)]) >= 0.9
     first = gate(0.9).row(0, named=True)
     assert first["p"] == pytest.approx(stats.binomtest(round(n * first["observed"]), n, 0.95, "less").pvalue)
+
+
+@pytest.fixture
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, silence_logs=50, **settings) as cluster:
+        yield cluster
+
+
+def test_a_cluster_without_workers_is_waited_for_and_then_named(cluster, monkeypatch):
+    monkeypatch.setattr(workers, "WORKER_SECONDS", 1)
+    assert "has no workers. Start some" in cli(
+        "recover", "small.yaml", "--scheduler", cluster.scheduler_address, status=1
+    )
+
+
+def test_a_cluster_with_another_python_is_refused(cluster, monkeypatch):
+    cluster.scale(1)
+    monkeypatch.setattr(workers, "PYTHON", "3.9")
+    assert "a worker has Python" in cli("recover", "small.yaml", "--scheduler", cluster.scheduler_address, status=2)
+
+
+def test_a_lost_scheduler_is_named_and_the_study_resumes(cluster, whole, monkeypatch):
+    cluster.scale(1)
+    save = Chunks.save
+
+    def save_then_lose_the_scheduler(store, chunk, rows):
+        save(store, chunk, rows)
+        if len(saved()) == 1:
+            cluster.sync(cluster.scheduler.close)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Chunks, "save", save_then_lose_the_scheduler)
+        output = cli("recover", "small.yaml", "--chunk-size=1", "--scheduler", cluster.scheduler_address, status=1)
+    assert "was lost" in output and saved()
+    assert_same(rlpipe.recover("small.yaml"), whole)

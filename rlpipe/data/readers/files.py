@@ -58,7 +58,10 @@ def _expand(patterns: list[str], folder: Path) -> dict[str, Path]:
         if not found:
             raise InputError(_not_found(folder / pattern))
         paths += sorted((Path(os.path.abspath(path)) for path in found), key=_natural)
-    root = os.path.commonpath([path.parent for path in paths])
+    try:
+        root = os.path.commonpath([path.parent for path in paths])
+    except ValueError:  # on Windows, two drives share no folder
+        return {path.as_posix(): path for path in paths}
     return {path.relative_to(root).as_posix(): path for path in paths}
 
 

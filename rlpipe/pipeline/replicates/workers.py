@@ -85,6 +85,7 @@ def on_cluster(cases: Sequence[Case], chunks: Sequence[Chunk], address: str) -> 
     with client:
         try:
             _await_workers(client)
+            _check_python(client)
             # A task, and not scattered data, so that the scheduler can make it again when a worker is lost.
             packed = {k: client.submit(bytes, cloudpickle.dumps(cases[k])) for k in {chunk.case for chunk in chunks}}
             futures = [client.submit(_run_packed, packed[c.case], c, _installation(), pure=False) for c in chunks]
@@ -119,7 +120,10 @@ def _await_workers(client: Any) -> None:
             client.wait_for_workers(1, WORKER_SECONDS)
         except TimeoutError:
             raise OSError(f"the cluster has no workers. Start some. {RESUME}") from None
-    # Asked of Dask, since another Python may not be able to unpack anything of ours.
+
+
+def _check_python(client: Any) -> None:
+    """Asked of Dask, since another Python may not be able to unpack anything of ours."""
     for worker in client.get_versions()["workers"].values():
         if not (theirs := worker["host"]["python"]).startswith(f"{PYTHON}."):
             raise InputError(f"--scheduler: a worker has Python {theirs}. Start them all with {PYTHON}, as here.")

@@ -113,7 +113,10 @@ def _task_of(family: str) -> str:
 def _seen_from(config: Path, path: Any) -> Any:
     if isinstance(path, list):
         return [_seen_from(config, one) for one in path]
-    return path if os.path.isabs(path) else Path(os.path.relpath(path, config.parent.resolve())).as_posix()
+    try:
+        return path if os.path.isabs(path) else Path(os.path.relpath(path, config.parent.resolve())).as_posix()
+    except ValueError:  # on Windows, no relative path leads to another drive
+        return Path(path).absolute().as_posix()
 
 
 def _lines(entries: Mapping[str, Any], comments: Mapping[str, str], indent: str = "") -> Iterator[str]:
