@@ -43,7 +43,8 @@ def summary(pair: View) -> Iterator[Block]:
         {"Quantity": "" if k else quantity(row)}
         | point(row)
         | recovery.in_units(row, "Truth", "Bias", "RMSE", "Width")
-        | {"Coverage, %": percent(row["coverage"]), "Power": recovery.power(row), "Failed": f"{row['n_failed']:,}"}
+        | {"Coverage, %": percent(row["coverage"]), "Power": recovery.power(row)}
+        | ({"Failed": f"{row['n_failed']:,}"} if coverage["n_failed"].sum() else {})
         for own in coverage.partition_by(QUANTITY)
         for k, row in enumerate(own.iter_rows(named=True))
     ]

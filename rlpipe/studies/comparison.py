@@ -16,6 +16,7 @@ from rlpipe.studies.nesting import Nesting, count_quantities, find_nesting, rati
 from rlpipe.studies.selection import TIE, select_models
 
 CRITERIA = ("aic", "bic", "held_out")
+MAX_PAIRED = 50  # past this many models, work on every pair of them is done only on request
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _nestings(asked: Compare, settings: Mapping[str, Fit], models: Mapping[str, 
         if _maximises_likelihood(models[name], own)
     }
     sizes, found = {name: count_quantities(model) for name, model in testable.items()}, {}
-    for small, large in (pair for pair in permutations(testable, 2) if sizes[pair[0]] < sizes[pair[1]]):
+    for small, large in permutations(testable if len(testable) <= MAX_PAIRED else (), 2):
         if settings[small].by == settings[large].by and (reference := find_nesting(testable[small], testable[large])):
             found[small, large] = reference
     for index, pair in enumerate(asked.nested):

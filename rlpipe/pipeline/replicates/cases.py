@@ -13,14 +13,12 @@ from rlpipe.estimators import ESTIMATORS
 from rlpipe.model import Model
 from rlpipe.pipeline.study import Study
 from rlpipe.results import MODEL_RECOVERY, Results
-from rlpipe.studies.comparison import plan_comparison
+from rlpipe.studies.comparison import MAX_PAIRED, plan_comparison
 from rlpipe.studies.design import draw_schedule
 from rlpipe.studies.fitting import fitted_population
 from rlpipe.studies.matching import check_readable
 from rlpipe.studies.population import Population
 from rlpipe.studies.recovery import Candidate, Case
-
-MAX_RIVALS = 50  # the work grows as the square of their number
 
 
 class RecoveryPlan:
@@ -70,9 +68,9 @@ class RecoveryPlan:
         names = self.asked.fit or (compare and compare.models) or list(self.study.models)
         if len(names) < 2 or self.study.why_not_simulated():
             return []
-        if len(names) > MAX_RIVALS and not self.asked.fit:
+        if len(names) > MAX_PAIRED and not self.asked.fit:
             self.skipped[MODEL_RECOVERY] = (
-                f"each of {len(names):,} models would be fitted to the data of every other. List at most {MAX_RIVALS} "
+                f"each of {len(names):,} models would be fitted to the data of every other. List at most {MAX_PAIRED} "
                 "in compare.models, or any number in recovery.fit."
             )
             return []
