@@ -5,6 +5,7 @@ from collections.abc import Collection
 import polars as pl
 
 from rlpipe.config import STAGES, Config, Stage
+from rlpipe.config.fields import MAX_COUNT
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.pipeline.replicates.cases import RecoveryPlan
@@ -34,12 +35,14 @@ def check_stages(
     for name, model in study.models.items():
         if model.why_no_likelihood and not ESTIMATORS[config.fit_of(name).method].simulates:
             raise InputError(model.why_no_likelihood, ("models", name))
-        split_trials(model.trials, config.simulate.by or ())
+        groups, _ = split_trials(model.trials, config.simulate.by or ())
         check_subjects(config, model.trials.coded["subject"])
         if "simulate" in checked:
             study.task_for(name)
             with under("simulate", "n_sim"):
                 check_size(config.simulate.n_sim * model.trials.coded.height, MAX_SIMULATED_ROWS)
+                if config.simulate.n_sim * len(groups) > MAX_COUNT:  # the bands need each summary of each simulation
+                    raise InputError(f"{len(groups):,} groups allow at most {MAX_COUNT // len(groups):,} simulations.")
     if "recovery" in checked and not any(config.fit_of(name).by for name in study.models):
         recovery.cases(None)
     return stages, reasons

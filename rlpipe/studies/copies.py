@@ -10,7 +10,7 @@ from rlpipe.data import Trials
 from rlpipe.data.messages import PROVENANCE
 from rlpipe.errors import InputError
 
-MAX_TRIALS = 50_000_000
+MAX_TRIALS = 20_000_000  # a whole run takes about half a gigabyte for each million
 
 
 def subject_traits(trials: Trials) -> pl.DataFrame:

@@ -220,3 +220,14 @@ def test_the_wheel_works_outside_the_checkout_with_no_compiler(tmp_path):
     script = "import rlpipe; assert 'site' in rlpipe.__file__; rlpipe.report('study.yaml')"
     subprocess.run([sys.executable, "-c", script], env={"PYTHONPATH": "site", "PATH": ""}, check=True)
     assert (RESULTS / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("recovery.n_subjects=500000", "25,000,000 simulated trials, and the limit is 20,000,000"),
+        ("simulate={n_sim: 1000000, by: trial}", "3 groups allow at most 333,333 simulations"),
+    ],
+)
+def test_a_study_too_large_for_memory_is_refused_at_once(change, message):
+    assert message in cli("run", "study.yaml", "--set", change, status=2)
