@@ -63,6 +63,7 @@ Codes = Annotated[
     expecting("a list of codes, as in [0, -1]; a blank always counts as no response"),
     also_in_schema({"type": ["string", "number"]}),
 ]
+Doubt = Literal["codes", "copies", "one_label", "pairing", "response_times", "short_rows", "spellings"]
 
 
 class Columns(Section):
@@ -110,11 +111,11 @@ class Join(Section):
     path: Source
     """A file, a glob or a list, relative to the config."""
     by: NameList | None = None
-    """The columns that match its rows to trials. Default: the subject."""
+    """The columns that match its rows to trials, which may be derived. Default: the subject."""
     select: NameList | None = None
     """The columns to add. Default: all."""
     sheet: Text | None = None
-    """The Excel sheet or MATLAB variable, if the file has several."""
+    """The Excel sheet, R data frame or MATLAB struct, if the file has several."""
 
 
 class Data(Section):
@@ -141,9 +142,15 @@ class Data(Section):
     skip: Text | None = None
     """An SQL condition: a model may see these rows, but they are not scored or learned from."""
     sheet: Text | None = None
-    """The Excel sheet or MATLAB variable, if the file has several."""
+    """The Excel sheet, R data frame or MATLAB struct, if the file has several."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark in text files. Needed only where the numbers could be read both ways."""
+    session_order: Literal["file", "sorted"] | None = None
+    """Whether sessions came in the order of the rows or of their labels. Needed only where that changes the fit."""
+    confirmed: Annotated[list[Doubt], BeforeValidator(listed), also_in_schema({"type": "string"})] = Field(
+        default_factory=list
+    )
+    """What looks like a slip in the data, but is meant."""
 
     def labels_of(self, role: str) -> list[Label] | None:
         """The labels that `choices` gives a response role."""

@@ -1,8 +1,9 @@
-"""From files to checked trials: `load_table` once for a study, then `bind` once for each model."""
+"""From files to checked trials: `load_table` once for a study, then `bind` and `check_reading` for each model."""
 
+from rlpipe.data.checks import Reading, check_reading
 from rlpipe.data.coding.binding import bind
 from rlpipe.data.needs import Cues, Layout, Needs
 from rlpipe.data.table import Table, load_table
 from rlpipe.data.trials import Trials
 
-__all__ = ["Cues", "Layout", "Needs", "Table", "Trials", "bind", "load_table"]
+__all__ = ["Cues", "Layout", "Needs", "Reading", "Table", "Trials", "bind", "check_reading", "load_table"]

@@ -31,7 +31,7 @@ def places(frame: pl.DataFrame, rows: pl.Series) -> str:
 
 
 def _numbered(word: str, numbers: pl.Series) -> str:
-    return f"{word}{'s' if len(numbers) > 1 else ''} {some(numbers)}"
+    return f"{word}{'s' if len(numbers) > 1 else ''} {some(numbers, 10)}"
 
 
 def holding(frame: pl.DataFrame, name: str, rows: pl.Series) -> str:

@@ -40,3 +40,5 @@ class Expected:
     """Those that identify something, so that their spelling matters."""
     sheet: str | None
     decimal: str | None
+    short_rows: bool
+    """Whether a row may end early."""

@@ -9,11 +9,12 @@ import polars as pl
 
 from rlpipe.config import Columns, Data, Join
 from rlpipe.data import sql
-from rlpipe.data.cells import typed
+from rlpipe.data.cells import as_text, typed
 from rlpipe.data.joins import join_keys, joined, require_matches
 from rlpipe.data.messages import places, some
 from rlpipe.data.names import Expected, matching, squash
 from rlpipe.data.readers.files import read
+from rlpipe.data.usual_names import candidates
 from rlpipe.errors import InputError, under
 
 
@@ -34,45 +35,54 @@ def load_table(data: Data, folder: Path, wanted: Collection[str] = ()) -> Table:
     with under("data", "path"):
         source = read(data.path, folder, expected)
     frame = _typed(source.frame, source.untyped, expected.labels, unsure)
-    digests, absences, notes = [source.digest], [], []
+    digests, absences, notes = [source.digest], [], list[str]()
     for index, join in enumerate(data.join):
         with under("data", "join", index):
-            by = join_keys(join, data, frame)
-            other, digest = _read_joined(join, by, folder, expected)
-            frame, unmatched = joined(frame, other, by, join.select)
+            keys = join_keys(join, data, frame)
+            other, digest = _read_joined(join, keys.columns, folder, expected)
+            frame, unmatched = joined(frame, other, keys, join.select, "spellings" not in data.confirmed)
         absences.append(unmatched)
         digests.append(digest)
     with under("data", "derive"):
         frame = sql.derived(frame, data.derive)
     with under("data", "filter"):
         keep = sql.condition(frame, data.filter) if data.filter else pl.repeat(True, frame.height, eager=True)
-    for index, unmatched in enumerate(absences):
-        with under("data", "join", index):
-            # A row that the filter rejects outright needs no match; one that it cannot judge does.
-            require_matches(frame, unmatched, keep.fill_null(True))
-    if keep.has_nulls():
-        where = places(frame, keep.is_null())
-        notes.append(f"The filter dropped {keep.null_count():,} row(s) because of a blank: {where}.")
     if not keep.any():
         raise InputError("no row meets this condition. Check its spelling and case.", ("data", "filter"))
+    for index, unmatched in enumerate(absences):
+        with under("data", "join", index):
+            require_matches(frame, unmatched, keep.fill_null(False))
     if data.filter:
+        notes += _dropped(frame, data, keep, absences)
         # The rows dropped, such as instructions, may have been all that kept a column from being numbers.
         untouched = [name for name in source.untyped if not matching(name, list(data.derive))]
         frame = _typed(frame.filter(keep), untouched, expected.labels, unsure)
-    notes += _doubts(frame, data, unsure)
+    notes += _unnamed(frame, data, unsure)
     return Table(frame, hashlib.sha256("".join(digests).encode()).hexdigest(), tuple(notes))
 
 
-def _doubts(frame: pl.DataFrame, data: Data, claimed: Collection[str]) -> Iterator[str]:
+def _dropped(frame: pl.DataFrame, data: Data, keep: pl.Series, absences: list[pl.Series]) -> Iterator[str]:
+    """What the filter took away, with every subject who is gone."""
+    kept, undecided, gone = keep.fill_null(False), keep.is_null(), ""
+    named = matching(data.columns.subject, frame.columns) if data.columns.subject else []
+    for name in (named or candidates("subject", frame.columns))[:1]:
+        subjects = as_text(frame[name]).drop_nulls().unique(maintain_order=True)
+        if len(lost := subjects.filter(~subjects.is_in(as_text(frame[name]).filter(kept).implode()))):
+            gone = f", and with them {len(lost):,} whole subject(s): {some(lost, len(lost))}"
+    yield f"The filter dropped {(~kept).sum():,} of {frame.height:,} rows{gone}."
+    for unmatched in absences:
+        if len(keys := unmatched.filter(undecided).drop_nulls().unique(maintain_order=True)):
+            yield f"It dropped {unmatched.name} {some(keys, len(keys))} for want of a row in the joined file."
+            undecided &= unmatched.is_null()
+    if undecided.any():
+        yield f"It dropped {undecided.sum():,} row(s) because of a blank: {places(frame, undecided)}."
+
+
+def _unnamed(frame: pl.DataFrame, data: Data, claimed: Collection[str]) -> Iterator[str]:
     """What is valid, but more often a slip than meant."""
     for role, effect in (("trial", "rows are taken in file order"), ("session", "values never restart")):
         if role not in {*data.columns.model_fields_set, *claimed} and (found := matching(role, frame.columns)):
             yield f"Column '{found[0]}' is not named as `columns.{role}`, so {effect}."
-    for name in matching(data.columns.subject or "subject", frame.columns):
-        if frame[name].dtype == pl.String:
-            labels = frame[name].unique().sort()
-            if len(alike := labels.filter(labels.str.to_lowercase().str.strip_chars_start("0").is_duplicated())):
-                yield f"{some(alike)} count as different subjects, though only case or zeros tell them apart."
 
 
 def _named(columns: Columns) -> list[str]:
@@ -91,6 +101,7 @@ def _expectations(data: Data, wanted: Collection[str]) -> Expected:
         labels=frozenset(map(squash, labels)),
         sheet=data.sheet,
         decimal=data.decimal,
+        short_rows="short_rows" in data.confirmed,
     )
 
 

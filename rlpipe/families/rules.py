@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -28,8 +28,21 @@ class Rule:
         return ((self.probabilities().cumsum(0)[:-1] < uniform()).sum(dtype=torch.float64),)
 
 
+class TensorRule(Rule):
+    """One whose fields are all tensors. A plain number, or a list, may be given for any."""
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: _as_tensor(value) for name, value in vars(self).items()})
+
+
+def _as_tensor(value: Any) -> Tensor:
+    if isinstance(value, list | tuple):
+        return torch.stack([_as_tensor(item) for item in value])
+    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+
+
 @dataclass
-class Softmax(Rule):
+class Softmax(TensorRule):
     """Each option's probability is proportional to the exponential of its utility."""
 
     utilities: Tensor
@@ -48,7 +61,7 @@ class Softmax(Rule):
 
 
 @dataclass
-class Lapsing(Rule):
+class Lapsing(TensorRule):
     """A softmax, except that a share `lapse` of choices are made at random."""
 
     utilities: Tensor
@@ -70,7 +83,7 @@ class Lapsing(Rule):
 
 
 @dataclass
-class Categorical(Rule):
+class Categorical(TensorRule):
     """Options with the given probabilities."""
 
     shares: Tensor

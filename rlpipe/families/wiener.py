@@ -12,7 +12,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rlpipe.families.rules import Rule, Uniform
+from rlpipe.families.rules import TensorRule, Uniform
 
 NEGLIGIBLE = 50  # the density is exact until its leading factor falls to exp(-50)
 DENSITY_SWITCH = 0.5  # here six small-time terms and three large-time ones both leave out about 1e-15
@@ -22,7 +22,7 @@ FLOOR = 1e-150
 
 
 @dataclass
-class Wiener(Rule):
+class Wiener(TensorRule):
     """Unit diffusion from `start`, a share of the way from option 1's boundary to option 2's."""
 
     drift: Tensor

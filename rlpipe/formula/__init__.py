@@ -1,7 +1,18 @@
 """Formulas: text to design matrices."""
 
-from rlpipe.formula.design import INTERCEPT, Design, design_matrix, level_label
+from rlpipe.formula.design import INTERCEPT, Design, bare_variables, categories, design_matrix, level_label
 from rlpipe.formula.parse import Formula, RandomTerm, parse_formula
 from rlpipe.formula.smooths import wiggles
 
-__all__ = ["INTERCEPT", "Design", "Formula", "RandomTerm", "design_matrix", "level_label", "parse_formula", "wiggles"]
+__all__ = [
+    "INTERCEPT",
+    "Design",
+    "Formula",
+    "RandomTerm",
+    "bare_variables",
+    "categories",
+    "design_matrix",
+    "level_label",
+    "parse_formula",
+    "wiggles",
+]

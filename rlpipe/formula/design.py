@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpipe.errors import InputError, suggest
+from rlpipe.formula.parse import Formula
 
 INTERCEPT = "Intercept"
 MAX_COLUMNS = 200
@@ -61,6 +62,24 @@ def design_matrix(terms: str, column: Callable[[str], pl.Series], n_rows: int) -
     return Design(
         columns, variables, frozenset(factors), lambda new: _named(_evaluate(spec, new.to_dict(), new.height))
     )
+
+
+def bare_variables(formula: Formula) -> list[str]:
+    """Those outside any function, whose type alone decides whether they are slopes or factors."""
+    written = [terms for terms in (formula.fixed, *(part.terms for part in formula.random)) if terms != "1"]
+    if not written:
+        return []
+    import formulaic
+
+    terms = (term for text in written for term in formulaic.SimpleFormula(formulaic.Formula(text)))
+    return [factor.expr for term in terms for factor in term.factors if factor.eval_method.value == "lookup"]
+
+
+def categories(formula: Formula) -> list[str]:
+    """The variables that it makes categories of, even if they are numbers: in `factor`, or as groups."""
+    terms = " + ".join([formula.fixed, *(part.terms for part in formula.random)])
+    groups = [name for part in formula.random for name in part.group.split(":")]
+    return [name.strip("`") for name in FACTOR_CALL.findall(terms)] + groups
 
 
 def _evaluate(formula: Any, variables: Mapping[str, pl.Series], n_rows: int) -> Any:

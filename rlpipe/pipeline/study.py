@@ -1,6 +1,7 @@
 """A config made ready to run: its data loaded, its models bound, and every mistake found before any fit."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 
 import polars as pl
@@ -13,6 +14,7 @@ from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS, Quantity, choose_integration
 from rlpipe.model import Model, Spec, specify
+from rlpipe.pipeline.reading import check_readings
 from rlpipe.studies.design import draw_schedule, simulated_table, with_subjects
 from rlpipe.studies.population import Population
 from rlpipe.studies.task import make_task
@@ -37,6 +39,8 @@ class Study:
             assert config.task
             self.table, data = self._simulated_data(config.task)
         self.models = {name: self._model(name, self._bind(name, self.table, data)) for name in self.specs}
+        if config.data:
+            self.table = replace(self.table, notes=(*self.table.notes, *check_readings(config, self.models)))
 
     @cached_property
     def task_digest(self) -> str | None:

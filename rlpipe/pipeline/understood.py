@@ -10,6 +10,7 @@ from rlpipe.estimators.individual.cells import subject_designs
 from rlpipe.estimators.result import quantities
 from rlpipe.model import Free, Model, Spec
 from rlpipe.model.coordinates import Coordinates
+from rlpipe.pipeline.reading import describe_reading
 from rlpipe.studies.copies import count_subjects
 
 
@@ -39,6 +40,7 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
         "n_scored": model.n_obs,
         "n_missed": int(coded["missed"].sum()),
         "missed_by_subject": dict(missed.iter_rows()),
+        **describe_reading(model),
     }
 
 

@@ -47,8 +47,9 @@ def _data_facts(about: Row) -> dict[str, str]:
     trials = f"{about['n_trials']:,} in {count(about['n_sessions'], 'session')}; {about['n_scored']:,} scored"
     missed = sorted(about["missed_by_subject"].items(), key=lambda item: -item[1])
     who = listing([f"{subject} ({n:,})" for subject, n in missed])
+    idle = f": {listing(about['unscored_subjects'])}" if about.get("unscored_subjects") else ""
     facts = {
-        "Subjects": f"{about['n_subjects']:,}" + (f", and {unscored:,} with no scored trial" if unscored else ""),
+        "Subjects": f"{about['n_subjects']:,}" + (f", and {unscored:,} with no scored trial{idle}" if unscored else ""),
         "Trials": trials + (f", {skipped:,} skipped" if skipped else ""),
         "Missed": f"{about['n_missed']:,}, by {count(len(missed), 'subject')}: {who}" if missed else "none",
         "Columns": column_roles(about["columns"]),
@@ -57,7 +58,16 @@ def _data_facts(about: Row) -> dict[str, str]:
         facts[sentence(role)] = listing([f"'{label}' is option {k}" for k, label in enumerate(labels, 1)])
     for role, (lowest, highest) in about["payoffs"].items():
         facts[sentence(role)] = f"from {lowest:g} to {highest:g}"
+        if columns := about.get("paid_from", {}).get(role):
+            facts[sentence(role)] += "; " + listing([f"'{label}' gets {name}" for label, name in columns.items()])
     return facts
+
+
+def _covariate(about: Row) -> str:
+    if "range" in about:
+        return "a number, from {:g} to {:g}".format(*about["range"])
+    levels = ", ".join(about["levels"]) + (", ..." if about["n_levels"] > len(about["levels"]) else "")
+    return f"a factor with {count(about['n_levels'], 'level')}: {levels}"
 
 
 def model_summary(about: Row) -> list[Block]:
@@ -68,6 +78,7 @@ def model_summary(about: Row) -> list[Block]:
         for name, form in about["parameters"].items()
         if "why_fixed" in form
     ]
+    facts |= {f"Covariate {name}": _covariate(own) for name, own in about.get("covariates", {}).items()}
     facts["Estimator"] = about["fit"]["method"]
     table = Grid(("Parameter", "Meaning", "Link", "Formula"), rows, n_labels=4)
     return [Facts(facts), table, *defaults, *priors.summary(about)]

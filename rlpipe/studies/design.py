@@ -19,9 +19,12 @@ def with_subjects(trials: Trials, count: int) -> Trials:
 
 
 def draw_schedule(task: Task, trials: Trials, replicates: Sequence[int], seed: int) -> Coded:
-    """The task's payoffs on these trials, under the names that `Trials.coded` gives them."""
+    """The task's payoffs on these trials, under the names that `Trials.coded` gives them.
+
+    All kinds are drawn, since a rival may read one that the model of these trials does not.
+    """
     schedule = task.schedule(grid_on(task, trials, replicates, seed))
-    return {f"{role}_{k}": x for role in schedule if role in trials.columns for k, x in enumerate(schedule[role])}
+    return {f"{role}_{k}": x for role in schedule for k, x in enumerate(schedule[role])}
 
 
 def option_worth(task: Task, trials: Trials) -> np.ndarray | None:

@@ -1,10 +1,14 @@
+import gzip
 import io
 import json
 import zipfile
 
 import numpy as np
+import pandas
 import polars as pl
+import pyreadstat
 import pytest
+import rdata
 from scipy.io import savemat
 
 from rlpipe.errors import InputError
@@ -20,6 +24,8 @@ TRIAL = {"trial": "trial"}
 
 def workbook(**sheets):
     def cell(value, at):
+        if str(value).startswith("#"):
+            return f'<c r="{at}" t="e"><v>{value}</v></c>'
         if isinstance(value, str):
             return f'<c r="{at}" t="inlineStr"><is><t>{value}</t></is></c>'
         return "" if value is None else f'<c r="{at}"><v>{value}</v></c>'
@@ -58,6 +64,13 @@ ENTRIES = [
     {"subject": "007", "trial": [1, 2, 3], "choice": [1, np.nan, 2], "reward": [0.5, np.nan, -1250]},
     {"subject": "José", "trial": 1, "choice": 2, "reward": 1.25},
 ]
+R_TABLE = """\
+"subject" "trial" "choice" "reward"
+"1" "007" 1 1 0.5
+"2" "007" 2 NA NA
+"3" "007" 3 2 -1250
+"7" "José" 1 2 1.25
+"""
 FORMS = {
     "plain": CSV,
     "tabs": CSV.replace(",", "\t"),
@@ -88,6 +101,15 @@ FORMS = {
         subject=np.array(FRAME["subject"], dtype=object), **{n: FRAME[n].to_numpy() for n in HEADER[1:]}
     ),
     "polars": FRAME,
+    "feather": {"a.feather": written(FRAME.write_ipc)},
+    "gzip": {"a.csv.gz": gzip.compress(CSV.encode())},
+    "gzipped json": {"a.json.gz": gzip.compress(json.dumps(RECORDS).encode())},
+    "R's row names": R_TABLE,
+    "R's row names with commas": R_TABLE.replace(" ", ","),
+    "R's row names with tabs, unquoted": R_TABLE.replace(" ", "\t").replace('"', ""),
+    "a rare comment, and no trailing separators": CSV.replace("reward", "reward,note")
+    .replace("0.5", "0.5,late")
+    .replace(",,", ",NA,NA"),
 }
 
 
@@ -97,7 +119,6 @@ def test_every_form_gives_the_same_trials(read, form):
 
 
 def test_pandas(read):
-    pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame(RECORDS).astype({"choice": "Int8"}).set_index("subject")
     frame["dose"] = pandas.Categorical(["low", "low", "high", "high"], ["low", "high"])
     trials = read(frame, columns=TRIAL)
@@ -108,6 +129,42 @@ def test_pandas(read):
 def test_excel_keeps_every_digit_and_counts_its_rows(read):
     trials = read({"a.xlsx": workbook(s=[[], HEADER, [1, 1, 1, 1 / 3], [1, 2, 1, 1e-12]])})
     assert trials.table.select("subject", "reward", "_line").rows() == [(1, 1 / 3, 3), (1, 1e-12, 4)]
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!", "#VALUE!"])
+def test_a_failed_formula_is_not_a_missed_trial(read, error):
+    rows = [[], HEADER, [1, 1, "#N/A", 0], [1, 2, 1, 0]]
+    assert read({"a.xlsx": workbook(s=rows)}).coded["missed"].to_list() == [True, False]
+    with pytest.raises(InputError, match=f"line 5: column 'choice' holds '{error}'"):
+        read({"a.xlsx": workbook(s=[*rows, [1, 3, error, 0]])})
+
+
+def test_rows_that_end_early_can_be_confirmed(read):
+    assert read(CSV.replace("2,,", "2,"), columns=TRIAL, confirmed="short_rows").coded.select(HEADER).rows() == CODED
+
+
+def test_inch_marks_swallow_nothing(read):
+    assert read("subject,choice,reward,note\n" + '1,1,0,5" screen\n1,2,0,none\n' * 2).coded.height == 4
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["sav", "dta", "rds", "RData"])
+def test_statistical_packages(read, tmp_path, suffix):
+    path, frame = tmp_path / f"a.{suffix}", pandas.DataFrame(RECORDS)
+    factors = frame.astype({"subject": "category"})
+    if suffix == "sav":
+        declared = {"missing_ranges": {"choice": [9]}, "variable_value_labels": {"choice": {1: "left", 2: "right"}}}
+        pyreadstat.write_sav(frame.fillna({"choice": 9}), path, **declared)
+    elif suffix == "dta":
+        pyreadstat.write_dta(frame, path)
+    elif suffix == "rds":
+        rdata.write_rds(path, factors)
+    else:
+        rdata.write_rda(path, {"seed": np.arange(2.0), "trials": factors, "ages": factors[["subject"]]})
+        with pytest.raises(InputError, match="holds the data frames 'trials', 'ages'"):
+            read(path)
+    sheet = "trials" if suffix == "RData" else None
+    assert read(path, columns=TRIAL, sheet=sheet).coded.select(HEADER).rows() == CODED
 
 
 def test_two_sheets_need_a_choice(read):
@@ -168,13 +225,21 @@ def test_the_digest_follows_the_content(read):
         (CSV.replace("0.5", "0,5"), "a.csv", "line 2: 5 cells under a header of 4"),
         ("subject choice reward\n1 1 0\n1 1\n", "a.csv", "line 3: 2 cells under a header of 3"),
         (CSV.replace("José", '"José'), "a.csv", "line 5: cannot split this row"),
+        (CSV.replace("3,2,", "3,"), "a.csv", r"line\(s\) 4: 3 cells under a header of 4"),
+        (CSV.replace("3,2,", '"3,2",'), "a.csv", r"line\(s\) 4: 3 cells under a header of 4"),
+        (CSV.replace("0.5", '"').replace("-1250", '"'), "a.csv", "line 2: a stray quote .* next 2 row"),
+        (CSV.replace("007", '"007', 1).replace("José", 'José"'), "a.csv", "line 2: a stray quote"),
+        ({"a.png": b"\x89PNG\r\n\x1a\n" + bytes(40)}, "a.png", "Portable Network Graphics"),
+        ({"a.csv": b"SQLite format 3" + bytes(40)}, "a.csv", "SQLite"),
+        ({"a.edat2": b"\xd0\xcf\x11\xe0" + bytes(40)}, "a.edat2", "an E-Prime data file"),
+        ({"a.dat": b"\x07unknown\x02kind"}, "a.dat", "it is a binary"),
         (CSV.replace("trial", "choice"), "a.csv", "2 columns are named 'choice'"),
         ({"a.csv": CSV, "b.csv": "subject,reward\n2,1\n"}, "*.csv", "'choice' .* not in 'b.csv'"),
         ({"a.json": '[\n{"a": 1,}]'}, "a.json", "line 2: not valid JSON"),
         ({"a.json": '[{"a": 1, "a": 2}]'}, "a.json", "repeats one of its keys"),
         ({"a.parquet": b"PAR1 cut short"}, "a.parquet", "cannot read a.parquet"),
         ({"a.xlsx": b"PK\x03\x04 cut short"}, "a.xlsx", "cannot read a.xlsx"),
-        ({"a.mat": b"MATLAB 7.3 MAT-file"}, "a.mat", "-v7"),
+        ({"a.mat": b"MATLAB 7.3 MAT-file"}, "a.mat", "cannot read a.mat"),
         (matlab(d={"subject": 1, "choice": [1, 2], "reward": [1, 0, 1]}), "a.mat", "'choice' has neither"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",

@@ -13,6 +13,7 @@ from support import EAGER, FUSED, build, evaluate, fit
 
 from rlpipe import family_study
 from rlpipe.config import load_config
+from rlpipe.families.rules import Categorical, Lapsing
 from rlpipe.families.wiener import Wiener
 from rlpipe.pipeline.study import Study
 
@@ -91,3 +92,13 @@ def test_a_fit_keeps_each_non_decision_time_below_its_subjects_fastest_response(
     margin = fastest - results.subjects.filter(parameter="ndt")["estimate"]
     assert results.fits["status"].item() == "converged"
     assert margin.is_between(0, 0.2).all()
+
+
+def test_any_rule_takes_plain_numbers():
+    chosen, rt = torch.tensor([0.0, 1.0], dtype=torch.float64), torch.tensor(0.8, dtype=torch.float64)
+    numbers = 1.0, 2, 0.5, 0.2
+    assert Wiener(*numbers).log_prob(chosen, rt) == Wiener(*torch.tensor(numbers, dtype=torch.float64)).log_prob(
+        chosen, rt
+    )
+    assert Lapsing([0, rt], 1).log_prob(chosen).exp() == pytest.approx(0.5)
+    assert Categorical([0.3, 0.7]).log_prob(chosen).exp() == pytest.approx(0.7)

@@ -240,3 +240,10 @@ def test_mistakes_are_found_before_any_fit(model, asked, words):
     with pytest.raises(rlpipe.InputError) as error:
         rlpipe.validate(config({"m": DELTA | model}, **asked))
     assert words in str(error.value)
+
+
+def test_a_model_that_reads_no_rewards_generates_for_one_that_does():
+    models = {"delta": {"family": "bandit2arm_delta"}, "kernel": {"family": "choice_kernel"}}
+    config = {"task": {"name": "bandit2arm", "n_subjects": 5}, "fit": {"method": "mle"}, "models": models}
+    confusion = rlpipe.recover(config | {"recovery": {"n_rep": 2, "fit": list(models)}}, save=False).confusion
+    assert set(confusion["generating"]) == set(models)

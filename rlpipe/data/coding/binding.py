@@ -28,7 +28,7 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
     frame, roles, session = assign(table.frame, data, own, needs, model)
     problems = Problems()
     with problems.noted():
-        keys, order = arrange(frame, roles, session)
+        keys, order = arrange(frame, roles, session, data.session_order)
     counts: dict[str, int] = {}
     if needs.cues:
         problems.raise_any()

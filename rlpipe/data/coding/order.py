@@ -14,7 +14,9 @@ from rlpipe.errors import InputError
 Codes = NDArray[np.int64]
 
 
-def arrange(frame: pl.DataFrame, roles: dict[str, Role], session: Role | None) -> tuple[pl.DataFrame, Codes | None]:
+def arrange(
+    frame: pl.DataFrame, roles: dict[str, Role], session: Role | None, session_order: str | None
+) -> tuple[pl.DataFrame, Codes | None]:
     """Subject, session, trial, unit and sequence in learning order, and that order (None if the file's).
 
     `session` orders the rows even when it is not among the roles, and so restarts nothing.
@@ -33,12 +35,19 @@ def arrange(frame: pl.DataFrame, roles: dict[str, Role], session: Role | None) -
     if session:
         sessions, label = _by_appearance(frame[session.name])
         sitting = _by_appearance(pl.Series(unit * len(sessions) + label))[1]
-        if trial:
-            restarts = _numbers_repeat(unit, time)
-            by_label = _label_ranks(sessions)
-            if by_label is None and "session" not in roles:
+        restarts = _numbers_repeat(unit, time) if trial else np.ones(frame.height, bool)
+        by_label = _label_ranks(sessions)
+        if session_order == "sorted" and by_label is None:
+            raise InputError(f"the labels in '{session.name}' have no order. Number them.", ("data", "session_order"))
+        if "session" not in roles and not session_order and by_label is not None:
+            _refuse_two_orders(frame, session, unit, sitting, np.where(restarts, by_label[label], 0), time)
+        is_counted = by_label is not None and (sessions.dtype != pl.String or not as_numbers(sessions).has_nulls())
+        if by_label is not None and (session_order == "sorted" or (not session_order and trial and is_counted)):
+            rank = restarts * by_label[label]
+        elif trial:
+            if "session" not in roles:
                 _refuse_interleaved(frame, session, _resumed(sitting) & restarts)
-            rank = restarts * (sitting if by_label is None else by_label[label])
+            rank = restarts * sitting
     order = _order(unit, rank, time)
     rows = slice(None) if order is None else order
     _check(frame, roles, session, sitting, time, rows)
@@ -104,10 +113,32 @@ def _numbers_repeat(unit: Codes, time: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _label_ranks(labels: pl.Series) -> Codes | None:
-    """Sessions go by their labels if those have an order (numbers, dates, an enum), and else as in the file."""
+    """If they have an order: numbers, dates, an enum, or text such as `day 2` that differs in a number alone."""
     if is_text(labels) and labels.dtype != pl.Enum:
-        labels = as_numbers(labels)
+        text, labels = labels.cast(pl.String), as_numbers(labels)
+        if text.str.contains(r"^\d{4}-\d\d-\d\d").all():
+            labels = text
+        elif labels.has_nulls() and text.str.replace(r"\d+", "0").n_unique() == 1:
+            labels = as_numbers(text.str.extract(r"(\d+)"))
     return None if labels.has_nulls() else labels.rank("ordinal").to_numpy().astype(np.int64)
+
+
+def _refuse_two_orders(
+    frame: pl.DataFrame, session: Role, unit: Codes, sitting: Codes, rank: Codes, time: NDArray[Any]
+) -> None:
+    """Blocks may be numbered by their kind and not their turn. Only rows that look like a log can say so."""
+    file = frame["_file"].rle_id().to_numpy() if "_file" in frame.columns else np.zeros_like(unit)
+    rows = pl.DataFrame({"unit": unit, "sitting": sitting, "rank": rank, "time": time, "file": file})
+    runs_on = pl.col("sitting").rle_id().max() + 1 == pl.col("sitting").n_unique()
+    counts_up = ((pl.col("time").diff() > 0) | (pl.col("sitting").diff() != 0)).all()
+    back = (pl.col("rank").diff() < 0) & (pl.col("file").diff() == 0) & runs_on & counts_up
+    if (earlier := rows.select(back.over("unit").fill_null(False)).to_series()).any():
+        raise InputError(
+            f"{holding(frame, session.name, earlier)}, after a session with a later label. Values carry across "
+            "sessions here, so their order changes the fit. Write `session_order: file` under `data` if they came in "
+            "the order of the rows, or `session_order: sorted` if in that of their labels.",
+            ("data", "session_order"),
+        )
 
 
 def _refuse_interleaved(frame: pl.DataFrame, session: Role, rows: NDArray[np.bool_]) -> None:

@@ -1,11 +1,15 @@
 """Code what was received, and what each option would have paid."""
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rlpipe.data.cells import as_numbers, numbers
 from rlpipe.data.coding.roles import Role
 from rlpipe.data.messages import Problems, holding, some
 from rlpipe.errors import InputError
+
+ENOUGH = 10  # payoffs received, for it to be no accident that none was ever forgone
 
 
 def code_payoffs(
@@ -47,7 +51,22 @@ def why_no_schedule(frame: pl.DataFrame, coded: pl.DataFrame, outcomes: dict[str
             if payoff.has_nulls() and (blank := payoff.is_null() & scored).any():
                 return f"an option that was not chosen has no payoff ({holding(frame, column, blank)})"
             differ = differ or ((payoff != coded[name]) & scored).any()
+        payoffs = coded.filter(scored).select(f"{name}_{k}" for k in range(len(role.names))).to_numpy()
+        if (filler := _filler(payoffs, coded[name].filter(scored).to_numpy())) is not None:
+            return (
+                f"the payoff columns {some(role.names, 8)} are {filler:g} wherever the option was not chosen, so they "
+                "hold only the outcome received"
+            )
     if outcomes and not differ:
         names = some([column for role in outcomes.values() for column in role.names], 8)
         return f"the payoff columns {names} are equal on every row, so they hold only the outcome received"
+    return None
+
+
+def _filler(payoffs: NDArray[np.float64], received: NDArray[np.float64]) -> float | None:
+    """The number, such as 0, that a log writes for every option not chosen, if it does."""
+    for filler in np.unique(payoffs[0])[:2]:
+        paid = payoffs != filler
+        if (paid.sum(1) == (received != filler)).all() and paid.sum() >= ENOUGH and paid.any(0).sum() > 1:
+            return float(filler)
     return None

@@ -55,7 +55,7 @@ def code_choices(
         raise InputError(
             f"{holding(frame, role.name, cells.is_in(unknown).fill_null(False))}, but the options are "
             f"{some(options)}. List the labels in option order, as `choices: {form}`, and any codes for no "
-            "response as `missing`.",
+            "response as `missing`. Correct any cells that are neither.",
             ("data", "choices") if labels else role.key,
         )
     if both := [label for label in options if meaning_of(label) in misses]:

@@ -10,6 +10,8 @@ import polars as pl
 from rlpipe.data.names import Expected
 from rlpipe.data.readers.decimals import with_decimal_points
 from rlpipe.data.readers.grid import HEADER_WITHIN, headed, header_score
+from rlpipe.data.readers.rows import check_rows
+from rlpipe.data.usual_names import candidates
 from rlpipe.errors import InputError
 
 SEPARATORS = ",\t;| "
@@ -18,10 +20,15 @@ SEPARATORS = ",\t;| "
 def read_delimited(text: str, file: str, expected: Expected) -> pl.DataFrame:
     lines = text.split("\n", HEADER_WITHIN)
     skipped, separator = _find_header(lines[:HEADER_WITHIN], expected)
-    width = len(_split(lines[skipped], separator))
     body = text[sum(len(line) + 1 for line in lines[:skipped]) :]
+    if _has_row_names(lines[skipped:HEADER_WITHIN], separator):
+        body = f'""{separator}{body}'
+    width = len(_split(body.partition("\n")[0], separator))
     grid, offsets = _parse_regular(body, separator, width) or _parse(body, separator, file, skipped)
-    frame = headed(grid, offsets + skipped + 1, file, expected)
+    numbers = offsets + skipped + 1
+    if separator != " ":
+        check_rows(body, grid, numbers, separator, file, expected.short_rows)
+    frame = headed(grid, numbers, file, expected)
     return with_decimal_points(frame.with_columns(_file=pl.lit(file), _row=0), separator, expected)
 
 
@@ -36,10 +43,29 @@ def _find_header(lines: list[str], expected: Expected) -> tuple[int, str]:
     for n, below in zip(filled, filled[1:] + filled[-1:], strict=True):
         for separator in [mark for mark in SEPARATORS if mark in lines[n]] or ",":
             # A title splits on spaces too, but not into as many cells as the line below it.
-            if separator != " " or len(lines[n].split()) == len(lines[below].split()):
+            if separator != " " or _heads(lines[n], lines[below]):
                 n_expected, n_words = header_score(_split(lines[n], separator), expected)
                 candidates[n, separator] = (n_words > 1, n_expected, separator != " ", n_words)
     return max(candidates, key=candidates.__getitem__, default=(0, ","))
+
+
+def _heads(line: str, below: str) -> bool:
+    """With spaces for separators. The row below may start with R's name for it."""
+    return len(_split(below.strip(), " ")) - len(_split(line.strip(), " ")) in (0, 1)
+
+
+def _has_row_names(lines: list[str], separator: str) -> bool:
+    """R's `write.table` starts each row with a name of its own, which has no cell in the header."""
+    header, *rows = (_split(line.strip(" "), separator) for line in lines if line.strip())
+    if not rows or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    if header[-1] and not any(row[-1] for row in rows):  # the extra cell is only a trailing separator
+        return False
+    names = [row[0] for row in rows]
+    quoted = all(line.startswith('"') for line in lines if line.strip())
+    # Without quotes they could be trial numbers, with a decimal comma or an unnamed column further on.
+    numbered = separator != "," and all(map(str.isdecimal, names)) and not candidates("trial", header[:1])
+    return len(set(names)) == len(names) and (quoted or numbered)
 
 
 def _parse_regular(body: str, separator: str, width: int) -> tuple[pl.DataFrame, pl.Series] | None:

@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import io
 import os
 import re
 from dataclasses import dataclass
@@ -13,13 +12,11 @@ import polars as pl
 
 from rlpipe.config.data import is_frame
 from rlpipe.config.fields import listed
-from rlpipe.config.text import decode
 from rlpipe.data.cells import tidied, widened
 from rlpipe.data.messages import PROVENANCE, Problems, reason, some
 from rlpipe.data.names import Expected, matching, squash
-from rlpipe.data.readers.delimited import read_delimited
-from rlpipe.data.readers.formats import from_pandas, read_excel, read_json
-from rlpipe.data.readers.matlab import read_matlab
+from rlpipe.data.readers.formats import read_file
+from rlpipe.data.readers.frames import from_pandas
 from rlpipe.errors import InputError, suggest
 
 
@@ -40,7 +37,7 @@ def read(source: Any, folder: Path, expected: Expected) -> Source:
     frames, untyped, digest, problems = {}, set[str](), hashlib.sha256(), Problems()
     for file, path in _expand(listed(source), folder).items():
         with problems.noted():
-            frame, has_types, raw = _read_file(path, file, expected)
+            frame, has_types, raw = read_file(path, file, expected)
             digest.update(os.fsencode(file) + hashlib.sha256(raw).digest())
             frames[file] = _stamped(frame, file)
             untyped.update(() if has_types else frame.columns)
@@ -75,28 +72,6 @@ def _not_found(path: Path) -> str:
     beside = [Path(name).name for name in glob.glob("*.*", root_dir=path.parent)]
     offer = f" {suggest(path.name, sorted(beside))}" if beside else ""
     return f"no file matches {path}. Paths are relative to the config.{offer}"
-
-
-def _read_file(path: Path, file: str, expected: Expected) -> tuple[pl.DataFrame, bool, bytes]:
-    """The file's table, whether its format has types, and its bytes."""
-    try:
-        raw = path.read_bytes()
-        # Binary formats go by their signatures, since E-Prime and others export text as .xls.
-        if raw.startswith(b"PAR1"):
-            return tidied(pl.read_parquet(io.BytesIO(raw))), True, raw
-        if raw.startswith(b"MATLAB ") and path.suffix.lower() == ".mat":
-            return tidied(read_matlab(raw, file, expected)), True, raw
-        if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            return read_excel(raw, file, expected), False, raw
-        text = decode(raw, file)
-        if not text or text.isspace():
-            raise InputError(f"{file} is empty. Check the path, or leave the file out.")
-        reader = read_json if path.suffix.lower() in (".json", ".jsonl", ".ndjson") else read_delimited
-        return reader(text, file, expected), False, raw
-    except InputError:
-        raise
-    except Exception as error:  # each library has its own errors for a damaged file
-        raise InputError(f"cannot read {file}: {reason(error)}. Check it, or save it again as CSV.") from error
 
 
 def _from_memory(frame: Any) -> pl.DataFrame:

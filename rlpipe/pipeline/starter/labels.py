@@ -1,20 +1,22 @@
 """Which of a response's labels are options, in what order, and which mean no response."""
 
 from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 from unicodedata import normalize
 
 import polars as pl
 
-from rlpipe.data.cells import as_numbers
+from rlpipe.data.checks.labels import RARE, too_rare
+from rlpipe.data.checks.pairing import is_outcome, named_columns, outcome_columns, paying_columns
 from rlpipe.data.coding.responses import meaning_of
 from rlpipe.data.messages import some
-from rlpipe.data.usual_names import candidates, option_columns, plain
+from rlpipe.data.usual_names import plain
 from rlpipe.pipeline.starter.draft import Draft
 
 NO_RESPONSE = ("none", "timeout", "miss", "missed", "missing", "noresponse", "noresp", "tooslow", "late", "")
 MAX_LABELS = 32
-RARE = 0.1  # of the trials: a code that is commoner may well be an option
 STRAY = 0.002  # a label that is rarer, or is there only once, may well be a slip
 
 
@@ -22,7 +24,7 @@ def find_labels(draft: Draft, role: str) -> list[Any]:
     """A response's labels, sorted. Codes for no response go to `missing`."""
     cells = draft.cells(draft.columns[role])
     labels = cells.drop_nulls().unique().sort().to_list()
-    if cells.null_count() > len(cells) / 3 and not draft.given.filter:
+    if cells.null_count() > len(cells) / 3 and not draft.data.get("filter"):
         raise draft.ask(f"which rows are trials, as '{cells.name}' is often blank", 'filter="CONDITION"')
     if not 2 <= len(labels) <= MAX_LABELS:
         raise draft.ask(f"where the choice is: '{cells.name}' has {len(labels):,} value(s)", f"columns.{role}=NAME")
@@ -50,25 +52,36 @@ def find_labels(draft: Draft, role: str) -> list[Any]:
 
 
 def in_order_of(draft: Draft, role: str, labels: list[Any]) -> list[Any]:
-    """The labels in the order of a role's columns, which their names or the payoffs received must tell."""
+    """The labels in the order of a role's columns, which the payoffs received or their names must tell."""
     columns = draft.columns[role]
-    if draft.given.choices or set(map(meaning_of, labels)) <= set(range(1, len(columns) + 1)):
-        return draft.given.labels_of("choice") or list(range(1, len(columns) + 1))
-    keys = {column: key for key, column in option_columns("shown" if role == "shown" else "reward", columns).items()}
-    received, choice = candidates("reward", draft.frame.columns), draft.cells(draft.columns["choice"])
+    if given := draft.given.labels_of("choice"):
+        return given
+    numbered = set(map(meaning_of, labels)) <= set(range(1, len(columns) + 1))
+    if numbered and draft.given.columns.names_of(role):
+        return list(range(1, len(columns) + 1))
+    labels = list(range(1, len(columns) + 1)) if numbered and len(labels) < len(columns) else labels
+    if len(labels) == len(columns):
+        for places in (_by_outcomes(draft, role, labels), named_columns(labels, columns)):
+            if set(places) == set(range(len(columns))):
+                return [labels[places.index(k)] for k in range(len(columns))]
+    raise draft.ask(f"which of {some(labels)} goes with each of {some(columns)}", "choices=[FIRST,SECOND]")
 
-    def belongs(label: Any, column: str) -> bool:
-        if received and role == "reward":
-            same = as_numbers(draft.cells(column)) == as_numbers(draft.frame[received[0]])
-            return bool(same.filter(choice == label).all())
-        key, name = keys.get(column, ""), plain(label).removeprefix("arrow")
-        return name == key or (name in ("l", "r", "left", "right") and name[0] == key[:1])
 
-    matches = [[label for label in labels if belongs(label, column)] for column in columns]
-    ordered = [own[0] for own in matches if len(own) == 1]
-    if not len(set(ordered)) == len(columns) == len(labels):
-        raise draft.ask(f"which of {some(labels)} goes with each of {some(columns)}", "choices=[FIRST,SECOND]")
-    return ordered
+def _by_outcomes(draft: Draft, role: str, labels: list[Any]) -> Sequence[int | None]:
+    """For each label, the place of the column that pays it."""
+    if role == "shown":
+        return []
+    choice, places = draft.cells(draft.columns["choice"]), {meaning_of(label): k for k, label in enumerate(labels)}
+    option = choice.replace_strict(
+        {cell: places.get(meaning_of(cell)) for cell in choice.drop_nulls().unique()},
+        default=None,
+        return_dtype=pl.Int64,
+    )
+    rows = draft.frame.filter(option.is_not_null())
+    payoffs = draft.payoffs(draft.columns[role])[option.is_not_null().to_numpy()]
+    outcomes = outcome_columns(rows, list(filter(is_outcome, draft.spare)), payoffs).values()
+    orders = (paying_columns(option.drop_nulls().to_numpy(), payoffs, outcome) for outcome in outcomes)
+    return next(filter(None, orders), [])
 
 
 def state_labels(draft: Draft, role: str, labels: list[Any]) -> None:
@@ -87,10 +100,29 @@ def _take_as_missing(draft: Draft, cells: pl.Series, codes: list[Any]) -> None:
 
 
 def _checked(draft: Draft, cells: pl.Series, labels: list[Any]) -> list[Any]:
-    """A misspelt label must not become one more option."""
+    """A misspelt label, or a code for no response, must not become one more option."""
+    if len(labels) < 3:
+        return labels
     alike = Counter(plain(normalize("NFKC", label)) or label for label in labels if isinstance(label, str))
-    rare = [label for label in labels if (cells == label).sum() <= max(1, STRAY * len(cells))]
-    if len(labels) > 2 and (rare or max(alike.values(), default=1) > 1):
+    outcome = draft.name("reward")
+    received = draft.cells(outcome) if isinstance(outcome, str) else None
+
+    def is_rare(label: Any) -> bool:
+        chosen = cells.eq_missing(label)
+        bar = RARE * 3 / len(labels) if _is_out_of_step(label, labels) else STRAY
+        return chosen.sum() <= max(1, bar * len(cells)) or too_rare(chosen, len(labels), received)
+
+    if any(map(is_rare, labels)) or max(alike.values(), default=1) > 1:
         what = f"whether all of {some(labels, 12)} in '{cells.name}' are options, as some are rare or alike"
-        raise draft.ask(what, "choices=[LABELS], and correct any others or list them as data.missing")
+        raise draft.ask(what, "missing=[CODES] for those that mean no response, or data.choices=[LABELS]")
     return labels
+
+
+def _is_out_of_step(label: Any, labels: list[Any]) -> bool:
+    """As 9 is beside 1 and 2, or 1.5, or a word: the others count up without it, and not with it."""
+
+    def count_up(some_labels: list[Any]) -> bool:
+        numbers = sorted(number for number in map(meaning_of, some_labels) if isinstance(number, float))
+        return len(numbers) == len(some_labels) and all(b - a == 1 for a, b in pairwise(numbers))
+
+    return count_up([other for other in labels if other != label]) and not count_up(labels)
