@@ -28,7 +28,9 @@ def stops(message):
     return pytest.raises(InputError, match=message)
 
 
-@pytest.mark.parametrize("outcome", [{"outcome": RECEIVED}, {"points": 10 * RECEIVED}, {"x": RECEIVED == 1}])
+@pytest.mark.parametrize(
+    "outcome", [{"outcome": RECEIVED}, {"points": 10 * RECEIVED}, {"x": RECEIVED == 1}, {"fb": RECEIVED.cast(str)}]
+)
 def test_payoffs_must_agree_with_the_outcomes(trials, outcome):
     frame = trials.with_columns(**outcome).rename({"pay1": "u", "pay2": "v"})
     validate(frame, columns={"reward": ["u", "v"]})
@@ -96,6 +98,9 @@ def test_a_response_that_never_varies(trials):
     frame = trials.select(subjID="id", level1_choice="choice", level2_choice=TRIAL % 2 + 1, reward="pay1")
     with stops("`state2` is 1.0 on all 360 scored trials. `layout`"):
         validate(frame, family="ts_par7", roles={}, layout="hbayesdm")
+    coded_in_full = pl.col("level2_choice") + 2 * (pl.col("level1_choice") - 1) * (pl.col("subjID") != 3)
+    with stops("on all 60 scored trials of subject '3'"):
+        validate(frame.with_columns(coded_in_full), family="ts_par7", roles={}, layout="hbayesdm")
 
 
 def test_stimuli_that_no_model_uses(trials):

@@ -227,6 +227,7 @@ def test_the_digest_follows_the_content(read):
         (CSV.replace("José", '"José'), "a.csv", "line 5: cannot split this row"),
         (CSV.replace("3,2,", "3,"), "a.csv", r"line\(s\) 4: 3 cells under a header of 4"),
         (CSV.replace("3,2,", '"3,2",'), "a.csv", r"line\(s\) 4: 3 cells under a header of 4"),
+        ("subject,choice,reward,note\n1,1,0,\n1,2,0,5,\n", "a.csv", r"line\(s\) 3: 5 cells under a header of 4"),
         (CSV.replace("0.5", '"').replace("-1250", '"'), "a.csv", "line 2: a stray quote .* next 2 row"),
         (CSV.replace("007", '"007', 1).replace("José", 'José"'), "a.csv", "line 2: a stray quote"),
         ({"a.png": b"\x89PNG\r\n\x1a\n" + bytes(40)}, "a.png", "Portable Network Graphics"),

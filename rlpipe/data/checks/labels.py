@@ -11,6 +11,7 @@ from rlpipe.data.usual_names import option_columns
 from rlpipe.errors import InputError
 
 ENOUGH = 30  # trials, for the absence of a label to mean something
+UNVARYING = 40  # trials: even a common state comes this often in a row less than once in a million
 RARE = 0.1  # of the trials: a code that is commoner may well be an option
 MOST_STIMULI = 1000
 NEARLY_ALL = 0.95
@@ -48,20 +49,28 @@ def check_labels_vary(reading: Reading) -> None:
     """A response that never varies has been recoded wrongly, or has lost an option to `missing`."""
     trials, coded = reading.trials, reading.coded
     for role in (role for role in ("choice", "state2", "choice2") if role in trials.labels):
-        if coded.height < ENOUGH or coded[role].n_unique() > 1:
+        # A subject may keep to one option, but the task leads each to both states.
+        by_subject = role == "state2" and coded[role].n_unique() > 1
+        groups = coded.group_by("subject" if by_subject else pl.lit(None).alias("subject"), maintain_order=True)
+        counts = groups.agg(n=pl.len(), low=pl.col(role).min(), high=pl.col(role).max())
+        stuck = counts.filter(pl.col("n") >= UNVARYING, pl.col("low") == pl.col("high"))
+        (name,) = reading.names(role)
+        lost = trials.table[name].filter(trials.coded["missed"]).count() >= RARE * coded.height
+        if stuck.is_empty() or (role == "choice" and not lost):
             continue
-        (name,), label = reading.names(role), trials.labels[role][coded[role][0]]
-        if role != "choice" or trials.table[name].filter(trials.coded["missed"]).count() >= RARE * coded.height:
-            remedy = f"Check `columns.{role}`, `choices` and `missing`."
-            if role == "state2" and reading.data.layout:
-                remedy = (
-                    "`layout` takes the state from second choices coded 1 to 4. Remove it, and name `columns.state2` "
-                    "and `columns.choice2`."
-                )
-            raise InputError(
-                f"`{role}` is {some([label])} on all {coded.height:,} scored trials. {remedy} {if_meant('one_label')}",
-                ("data", "layout" if reading.data.layout else "columns"),
+        subject, n, option, _ = stuck.row(0)
+        remedy = f"Check `columns.{role}`, `choices` and `missing`."
+        if role == "state2" and reading.data.layout:
+            remedy = (
+                "`layout` takes the state from second choices coded 1 to 4. Remove it, and name `columns.state2` "
+                "and `columns.choice2`."
             )
+        whose = f" of subject '{subject}'" if subject else ""
+        raise InputError(
+            f"`{role}` is {some([trials.labels[role][option]])} on all {n:,} scored trials{whose}. {remedy} "
+            f"{if_meant('one_label')}",
+            ("data", "layout" if reading.data.layout else "columns"),
+        )
 
 
 def shown_columns(table: pl.DataFrame, names: list[str]) -> list[str]:

@@ -67,14 +67,13 @@ def outcome_columns(table: pl.DataFrame, names: Sequence[str], payoffs: Array) -
     """Those that hold one of each row's `payoffs` [row, option], in the payoffs' own units."""
     levels, found = np.unique(payoffs[~np.isnan(payoffs)]), {}
     for name in names:
-        cells = table[name]
-        if NOT_RECEIVED.search(plain(name)) or not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
+        values = as_numbers(table[name])
+        if NOT_RECEIVED.search(plain(name)) or not 1 < values.drop_nulls().n_unique() <= 2 * len(levels) + ENOUGH:
             continue
-        values = as_numbers(cells)
         readings = [values.to_numpy()]
         if not values.has_nulls() and values.n_unique() == len(levels):  # such as 0 and 10 points for 0 and 1
             readings.append(levels[values.rank("dense").to_numpy().astype(int) - 1])
-        for outcome in readings if values.n_unique() > 1 else ():
+        for outcome in readings:
             same = np.isclose(payoffs, outcome[:, None])
             # One that follows a single column says which option paid, and not what was received.
             if same.any(1).sum() >= NEARLY_ALL * values.count() > same.sum(0).max():

@@ -22,13 +22,15 @@ def check_trial_order(reading: Reading) -> None:
         learner = [reading.trials.coded["sequence"], *(table[context] for context in reading.names("context"))]
         blocks = [table[block] for role in ("session", "block") for block in candidates(role, table.columns)]
         numbers = as_numbers(table[name])
+        if (
+            (numbers.forward_fill().diff() > 0) | (learner[0].diff() != 0) | numbers.is_null()
+        ).all() and 2 * numbers.count() > len(numbers):
+            return  # this one vouches for the order, and any others may number the stimuli
         back = _steps_back(numbers, learner)
         if blocks and not back.any():
             back = _steps_back(numbers, learner + blocks)
         if back.any():
             found.append((name, back))
-        elif numbers.count() and not pl.DataFrame([learner[0], numbers]).is_duplicated().any():
-            return  # this one vouches for the order, and the others may number the stimuli
     for name, back in found[:1]:
         raise InputError(
             f"{places(table, back)}: '{name}' steps back, but without `columns.trial` the rows are learned from in "

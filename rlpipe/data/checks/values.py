@@ -20,7 +20,7 @@ APART = 3  # times the widest gap between the other values
 MOST_CODES, MOST_NAMED_CODES = 6, 20
 CATEGORY = re.compile(r"group|grp|cond(ition)?|site|cohort|diagnosis|dx|type|category|treatment|drug|arm|sex|gender")
 QUANTITY = re.compile(
-    r"trial|block|session|day|week|year|visit|run|time|age$|dose|size|load|level|count|delay|lag|rating|score|iter|"
+    r"trial|block|session|day|week|year|visit|run|time|^age|dose|size|load|level|count|delay|lag|rating|score|iter|"
     r"magnitude|amount|reward|stake|difficulty|exposure|repetition|^n$"
 )
 

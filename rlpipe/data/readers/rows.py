@@ -1,5 +1,6 @@
 """Rows of a text file that split without error, but not as they were meant to."""
 
+import numpy as np
 import polars as pl
 
 from rlpipe.data.messages import some
@@ -8,29 +9,35 @@ from rlpipe.errors import InputError
 
 def check_rows(body: str, grid: pl.DataFrame, lines: pl.Series, separator: str, file: str, allow_short: bool) -> None:
     """`grid` holds the cells of `body`, header first, and `lines` the line of the file on which each row starts."""
-    last = grid[:, -1].fill_null("")
     has_breaks = lines[-1] - lines[0] >= grid.height or "\n" in "".join(filter(None, grid.row(-1)))
-    if not has_breaks and (last != "").all():
+    if not has_breaks and (grid[:, -1].fill_null("") != "").all():
         return
     text = pl.Series([body.removesuffix("\n")]).str.split("\n")[0]
-    starts = pl.int_range(len(text), eager=True).is_in((lines - lines[0]).implode())
-    physical = pl.DataFrame({"row": starts.cum_sum(), "text": text})
-    marks = pl.col("text").str.count_matches(separator, literal=True)
-    rows = physical.group_by("row", maintain_order=True).agg(
-        n_lines=(pl.col("text") != "").sum(),
-        n_whole=(marks == grid.width - 1).sum(),
-        n_marks=marks.sum(),
-        ends_blank=pl.col("text").last().str.ends_with(separator),
-    )[: grid.height]
-    if (swallowed := (rows["n_whole"] > 1) & (2 * rows["n_whole"] > rows["n_lines"])).any():
-        first = swallowed.arg_true()[0]
+    marks = text.str.count_matches(separator, literal=True).to_numpy().astype(int)
+    starts = (lines - lines[0]).to_numpy()
+    n_lines = np.add.reduceat((text != "").to_numpy().astype(int), starts)
+    n_whole = np.add.reduceat((marks == grid.width - 1).astype(int), starts)
+    for row in np.flatnonzero((n_whole > 1) & (2 * n_whole > n_lines))[:1].tolist():
         raise InputError(
-            f"{file}, line {lines[first]}: a stray quote opens a cell that swallows the next "
-            f'{rows["n_lines"][first] - 1:,} row(s). Remove it and its partner, or write each as """".'
+            f"{file}, line {lines[row]}: a stray quote opens a cell that swallows the next {n_lines[row] - 1:,} "
+            'row(s). Remove it and its partner, or write each as """".'
         )
+    n_cells = pl.Series(np.add.reduceat(marks, starts) + 1)
+    if '"' in body:
+        n_cells -= grid.select(pl.sum_horizontal(pl.all().str.count_matches(separator, literal=True))).to_series()
+    _refuse_long(grid, n_cells, lines, file)
     if not allow_short:
-        quoted = grid.select(pl.sum_horizontal(pl.all().str.count_matches(separator, literal=True))).to_series()
-        _refuse_short(grid, rows["n_marks"] - quoted + 1, rows["ends_blank"].any(), lines, file)
+        _refuse_short(grid, n_cells, text.str.ends_with(separator).any(), lines, file)
+
+
+def _refuse_long(grid: pl.DataFrame, n_cells: pl.Series, lines: pl.Series, file: str) -> None:
+    """A blank cell too many is harmless, unless it was the last column's, pushed out by a cell further left."""
+    filled, regular = grid[:, -1].fill_null("") != "", (n_cells == grid.width).scatter(0, False)
+    if 2 * (filled & regular).sum() < regular.sum() and (long := filled & (n_cells > grid.width)).any():
+        raise InputError(
+            f"{file}, line(s) {some(lines.filter(long))}: {n_cells.filter(long)[0]} cells under a header of "
+            f"{grid.width}. Quote cells that hold the separator (such as decimal commas)."
+        )
 
 
 def _refuse_short(grid: pl.DataFrame, n_cells: pl.Series, writes_blanks: bool, lines: pl.Series, file: str) -> None:
