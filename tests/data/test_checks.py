@@ -138,6 +138,7 @@ def test_a_copy_of_a_subject_or_session(trials, tmp_path):
     with stops("subjects '3', '13' have the same"):
         validate(pasted)
     validate(pasted, confirmed="copies")
+    assert "as made-up data do" in validate(pl.concat([trials, trials.with_columns(ID + 10)]))["notes"][0]
     validate(pasted.with_columns(rt=pl.int_range(pl.len())))
 
 

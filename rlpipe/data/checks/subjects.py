@@ -12,7 +12,7 @@ from rlpipe.data.usual_names import candidates
 from rlpipe.errors import InputError
 
 SPARE_BITS = 8  # beyond those that tell every pair of records apart
-BY_DESIGN = 3  # in one file, no slip repeats this many records this many times each
+BY_DESIGN = 4  # records; no slip turns this many, and half of a single file, into copies under new names
 
 
 def check_spellings(reading: Reading) -> None:
@@ -56,10 +56,9 @@ def check_copies(reading: Reading) -> str | None:
         is_own = (pl.col("switches") > 1) | bool(times or "rt" in record)
         records = records.filter(is_own, pl.col("changes") >= SPARE_BITS + 2 * math.log2(records.height))
         twins = records.group_by("whole", "length", maintain_order=True).agg(level).filter(pl.col(level).list.len() > 1)
-        if (twins[level].list.len() >= BY_DESIGN).sum() >= BY_DESIGN and table["_file"].n_unique() == 1:
-            return (
-                f"{twins[level].list.len().sum():,} records repeat {twins.height:,} sets of trials, as made-up data do."
-            )
+        n_twins = twins[level].list.len().sum()
+        if n_twins >= max(BY_DESIGN, records.height / 2) and table["_file"].n_unique() == 1:
+            return f"{n_twins:,} subjects or sessions share {twins.height:,} record(s) of trials, as made-up data do."
         if twins.height:
             starts = coded[level].is_in(twins[level][0].implode()) & coded[level].is_first_distinct()
             who = coded.filter(starts).select(pl.concat_str("subject", "session", separator=", ", ignore_nulls=True))
