@@ -26,7 +26,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	sed -n '/^\[project\]/,/^\[project.scripts\]/p' pyproject.toml | grep -oE '[a-z][a-z0-9-]*>=[0-9.]+' | sed '/^cuda/d; s/>=/==/' > $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/lowest.txt --editable ".[dev]"
-	OMP_WAIT_POLICY=passive $(LOWEST)/bin/pytest -q $(TESTS)
+	OMP_WAIT_POLICY=passive $(LOWEST)/bin/pytest -q -W ignore::DeprecationWarning $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -4,6 +4,7 @@ import glob
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
@@ -45,6 +46,9 @@ def export(
         for name, table in made.items():
             _check_fits_excel(name, table)
     place = ExportFolder(Path(out or Path(folder, "export")), results, is_ours=not out)
+    for name in place.unlisted():
+        with suppress(InputError):
+            place.recognise(f"{name}.csv", _csv(_plain(_table(results, name))))
     place.make_way([f"{name}.{format}" for name in made])
     return [
         place.write(f"{name}.{format}", _csv(table) if format == "csv" else _workbook(table, name))

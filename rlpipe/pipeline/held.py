@@ -1,7 +1,7 @@
 """The report of what a results folder holds, which computes nothing anew."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import Results
 
 NO_BEARING_ON_NUMBERS = ("report", "stages", "output")
+STUDY = ("data", "task", "models")
 
 log = logging.getLogger(__name__)
 
@@ -68,30 +69,33 @@ def inputs_of(study: Study) -> dict[str, Any]:
 
 
 def _compare(config: Config, now: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> None:
-    """Say if a run would now give other numbers, and refuse if the command line asked for those."""
-    asked, used = (dict(_leaves(portable(own))) for own in (config.resolved(), record["config"]))
-    added = {("models", name) for name in config.models.keys() ^ record["config"]["models"].keys()}
-    keys = [
-        key
-        for key in asked | used
-        if asked.get(key) != used.get(key)
-        and key[0] not in NO_BEARING_ON_NUMBERS
-        and key[:2] not in added
-        and not _is_code(asked.get(key))
-    ] + sorted(added)
-    for key in keys:
-        if any(key[: len(changed)] == changed[: len(key)] for changed in config.overridden):
+    """Say if a run would now give other numbers, and refuse if the call plainly asks for those."""
+    then = record.get("inputs", {"the data": record["data_hash"], "rlpipe's own code": None})
+    inputs = [name for name in then if name in now and then[name] != now[name]]
+    keys = _differing_keys(config.resolved(), record["config"])
+    for key in (*keys, *[("data", "path")] * ("the data" in inputs)):
+        # A mapping has no file to be known by, so other trials or models make it another study.
+        another_study = not config.file and key[0] in STUDY and not _overlaps(key, record.get("overridden", [()]))
+        if another_study or _overlaps(key, config.overridden):
             raise InputError(
                 f"the results in {folder} were made with another {dotted(key)}, and `report` only shows them. "
-                "Give this setting to `rlpipe run`."
+                "Use `run` to make new ones."
             )
-    then = record.get("inputs", {"the data": record["data_hash"], "rlpipe's own code": None})
-    if changed := [*(name for name in then if name in now and then[name] != now[name]), *map(dotted, keys)]:
-        log.warning(
-            "The report shows the results in %s as they were made. A new run would differ in %s.",
-            folder,
-            listing(changed),
-        )
+    if changed := [*inputs, *map(dotted, keys)]:
+        message = "The report shows the results in %s as they were made. A new run would differ in %s."
+        log.warning(message, folder, listing(changed))
+
+
+def _differing_keys(asked: Mapping[str, Any], used: Mapping[str, Any]) -> list[Key]:
+    """Paths do not count, since digests stand for their files. A model that only one has is named once."""
+    ours, theirs = (dict(_leaves(portable(own))) for own in (asked, used))
+    models: list[Key] = [("models", name) for name in sorted(asked["models"].keys() ^ used["models"].keys())]
+    keys = (key for key in ours | theirs if ours.get(key) != theirs.get(key) and not _is_code(ours.get(key)))
+    return [key for key in keys if key[0] not in NO_BEARING_ON_NUMBERS and key[:2] not in models] + models
+
+
+def _overlaps(key: Key, others: Iterable[Sequence[str | int]]) -> bool:
+    return any(key[: len(other)] == tuple(other[: len(key)]) for other in others)
 
 
 def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:

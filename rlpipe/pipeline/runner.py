@@ -198,6 +198,7 @@ def _record(
         "device": backend.device,
         "threads": backend.threads,
         "config": config.resolved(),
+        "overridden": [list(key) for key in config.overridden],
         "simulated": config.data is None,
         "origin": origin_of(config, folder),
         "data_hash": study.table.digest or None,

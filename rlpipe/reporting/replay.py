@@ -80,6 +80,10 @@ def summary(view: View, table: str = "replay") -> list[Block]:
         for name, split, *values, inside, n in means.iter_rows()
     ]
     blocks: list[Block] = [Grid(("Behaviour", "Data", "Model", "Within band"), cells)]
+    if "n_obs" not in rows:
+        blocks.append(
+            Note("These results lack the sizes of their bins. For every mean, run `simulate` again.", "aside")
+        )
     if n_splits > MAX_SPLITS:
         blocks.append(Note(f"The {n_splits:,} groups of simulate.by are in the table `{table}`.", "aside"))
     return blocks

@@ -12,12 +12,14 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import yaml
 from support import simulated_learners
 from typer.testing import CliRunner
 
 import rlpipe
 from rlpipe.cli import app
 from rlpipe.pipeline import fingerprints
+from rlpipe.pipeline.folder.exported import EXPORTED
 from rlpipe.reporting import console, page
 from rlpipe.studies.parts import Part
 from rlpipe.studies.recovery import Case
@@ -115,6 +117,15 @@ def test_a_report_refuses_settings_that_its_results_were_not_made_with():
     for call in (rlpipe.fit, rlpipe.report):
         call("study.yaml", overrides=["fit.method=mle"])
     assert "made with another fit.method" in cli("report", "study.yaml", "--set=fit.method=bayes", status=2)
+
+
+def test_a_report_from_python_never_passes_off_another_studys_results():
+    config = yaml.safe_load(CONFIG)
+    rlpipe.fit(config, overrides=["models.delta.parameters.tau=2"])
+    assert rlpipe.report(config).fits["n_par"].item() == 1
+    config["data"]["path"] = pl.read_csv("trials.csv").head(200)
+    with pytest.raises(rlpipe.InputError, match=r"made with another data\.path"):
+        rlpipe.report(config)
 
 
 def test_another_stage_keeps_a_study_of_another_size():
@@ -216,6 +227,7 @@ def test_a_users_files_and_edited_figures_stay(caplog):
 def test_an_export_never_mixes_runs_or_overwrites_a_users_work():
     cli("simulate", "study.yaml")
     cli("export", RESULTS)
+    (RESULTS / "export" / EXPORTED).unlink()  # as in an export by the first release
     cli("export", RESULTS, "estimates", "--out=paper")
     cli("export", RESULTS, "estimates", "--format=xlsx")
     assert (RESULTS / "export/replay.csv").exists()
@@ -225,7 +237,7 @@ def test_an_export_never_mixes_runs_or_overwrites_a_users_work():
     assert {path.name for path in RESULTS.glob("export/[!.]*")} == {"fits.csv", "notes.txt"}
     assert "not from the present results" in cli("export", RESULTS, "fits", "--out=paper", status=2)
     (RESULTS / "export/fits.csv").write_text("mine")
-    assert "your own or has been edited" in cli("export", RESULTS, status=2)
+    assert "may hold your own work" in cli("export", RESULTS, status=2)
     assert (RESULTS / "export/fits.csv").read_text() == "mine"
 
 

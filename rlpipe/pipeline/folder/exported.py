@@ -24,6 +24,16 @@ class ExportFolder:
         with suppress(OSError, ValueError):  # without the list, every file counts as the user's
             self.exported = dict(json.loads((path / EXPORTED).read_bytes()))
 
+    def unlisted(self) -> list[str]:
+        """The tables that have a CSV file here which is not in the list, as after a copy without hidden files."""
+        names = (table for table in (*self.results.tables, REGRESSORS) if f"{table}.csv" not in self.exported)
+        return [table for table in names if self.is_ours and (self.path / f"{table}.csv").exists()]
+
+    def recognise(self, name: str, content: bytes) -> None:
+        """List the file, if it is just what an export would write."""
+        if digest(self.path / name) == digest_of(content):
+            self._list(name, content)
+
     def make_way(self, names: Collection[str]) -> None:
         """Remove the files of these names, and those of an earlier run."""
         tables = (REGRESSORS, *(table for own in TABLES.values() for table in own))
@@ -37,17 +47,20 @@ class ExportFolder:
         for name in in_the_way:
             if not self.is_ours or self.exported.get(name, {}).get("digest") != digest(self.path / name):
                 why = "exists already" if name in names else "is not from the present results"
-                own = ", and it is your own or has been edited" if self.is_ours else ""
-                raise InputError(f"{self.path / name} {why}{own}. Move it, or choose another --out.")
+                own = ", and may hold your own work" if self.is_ours else ""
+                raise InputError(f"{self.path / name} {why}{own}. Move or delete it, or choose another --out.")
         for name in in_the_way:
             with changing(self.path / name):
                 (self.path / name).unlink()
 
     def write(self, name: str, content: bytes) -> Path:
-        self.exported[name] = {"digest": digest_of(content), "source": self._source(name)}
+        self._list(name, content)
         write_whole(self.path / EXPORTED, json.dumps(self.exported).encode())
         write_whole(self.path / name, content)
         return self.path / name
+
+    def _list(self, name: str, content: bytes) -> None:
+        self.exported[name] = {"digest": digest_of(content), "source": self._source(name)}
 
     def _source(self, name: str) -> str | None:
         """The run that made the table. None if the results no longer have it."""

@@ -74,6 +74,7 @@ def on_cluster(cases: Sequence[Case], chunks: Sequence[Chunk], address: str) -> 
         raise InputError("--scheduler needs the package distributed. Install rlpipe with its `cluster` extra.")
     import cloudpickle  # type: ignore[import-untyped]
     from distributed import Client, KilledWorker
+    from distributed.utils import silence_logging_cmgr
 
     for name, module in list(sys.modules.items()):
         if name.startswith("_rlpipe_own_"):
@@ -82,7 +83,7 @@ def on_cluster(cases: Sequence[Case], chunks: Sequence[Chunk], address: str) -> 
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler: cannot reach {address}: {error}. Give one such as tcp://host:8786.") from None
-    with client:
+    with silence_logging_cmgr(logging.CRITICAL), client:  # it would log a traceback for what is said plainly below
         try:
             _await_workers(client)
             _check_python(client)
