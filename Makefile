@@ -21,12 +21,13 @@ demo: $(INSTALLED)
 test: lint
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
 
-# The same tests, with each dependency at the lowest version that pyproject.toml allows. PyTorch pins CUDA's itself.
+# The same tests, with each dependency at the lowest version that pyproject.toml allows. PyTorch pins CUDA's itself,
+# and the generated files are those of the versions in requirements.txt.
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	sed -n '/^\[project\]/,/^\[project.scripts\]/p' pyproject.toml | grep -oE '[a-z][a-z0-9-]*>=[0-9.]+' | sed '/^cuda/d; s/>=/==/' > $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/lowest.txt --editable ".[dev]"
-	OMP_WAIT_POLICY=passive $(LOWEST)/bin/pytest -q -W ignore::DeprecationWarning $(TESTS)
+	OMP_WAIT_POLICY=passive $(LOWEST)/bin/pytest -q -W ignore::DeprecationWarning --ignore tests/test_generated.py $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
