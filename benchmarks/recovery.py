@@ -22,11 +22,11 @@ from common import show
 
 import rlpipe
 from rlpipe.config import load_config
+from rlpipe.design.schedule import simulated_table
 from rlpipe.engine import Backend
 from rlpipe.pipeline.replicates.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
 from rlpipe.results import Results
-from rlpipe.studies.design import simulated_table
 
 ROOT = Path(__file__).absolute().parents[1]
 R2 = ROOT / "configs/studies/r2.yaml"

@@ -17,7 +17,7 @@ from rlpipe.config.parse import parse
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.families import FAMILIES
 from rlpipe.results import TABLES
-from rlpipe.studies.parts import RESULT_COLUMNS
+from rlpipe.studies.fit.parts import RESULT_COLUMNS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

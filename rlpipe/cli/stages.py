@@ -12,7 +12,7 @@ from typer import Argument, Option
 from rlpipe import pipeline
 from rlpipe.cli.app import app, plain_errors
 from rlpipe.errors import InputError
-from rlpipe.reporting.wording import printable
+from rlpipe.reporting.render.wording import printable
 
 CONFIG = Argument(metavar="CONFIG", help="A YAML file.", show_default=False)
 ConfigFile = Annotated[Path, CONFIG]
@@ -42,7 +42,8 @@ def _stage(command: Callable[..., Any]) -> None:
         with plain_errors():
             results = command(**arguments)
         if arguments["quiet"] and "gate" in results:
-            from rlpipe.reporting import console, gate
+            from rlpipe.reporting.recovery import gate
+            from rlpipe.reporting.render import console
 
             console.show(gate.misses(results))
         failures = results.failures

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from rlpipe.config import Stage
 from rlpipe.errors import InputError, under
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.comparison import Comparison, plan_comparison
-from rlpipe.studies.parts import Part, parts_of
+from rlpipe.studies.compare.comparison import Comparison, plan_comparison
+from rlpipe.studies.fit.parts import Part, parts_of
 
 AFTER_FIT = ("simulate", "recovery")
 

@@ -14,6 +14,8 @@ from rlpipe.config import Config, Data, ParameterConfig, Require, Stage
 from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.data.messages import Problems
 from rlpipe.data.names import find
+from rlpipe.design.task import make_task
+from rlpipe.design.task_table import task_table
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
 from rlpipe.formula import design_matrix, parse_formula
@@ -22,11 +24,9 @@ from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.plan import check_stages, check_subjects
 from rlpipe.pipeline.replicates.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study, column_names
-from rlpipe.studies.parts import parts_of
-from rlpipe.studies.splits import split_trials
-from rlpipe.studies.task import make_task
-from rlpipe.studies.task_table import task_table
-from rlpipe.studies.truth import make_truth
+from rlpipe.studies.fit.parts import parts_of
+from rlpipe.studies.recovery.truth import make_truth
+from rlpipe.studies.replay.splits import split_trials
 
 CONSTANT = "~ 1"
 

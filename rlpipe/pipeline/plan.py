@@ -6,12 +6,12 @@ import polars as pl
 
 from rlpipe.config import STAGES, Config, Stage
 from rlpipe.config.fields import MAX_COUNT
+from rlpipe.design.copies import check_size
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.pipeline.replicates.cases import RecoveryPlan
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.copies import check_size
-from rlpipe.studies.splits import split_trials
+from rlpipe.studies.replay.splits import split_trials
 
 MAX_SIMULATED_ROWS = 1_000_000_000
 

@@ -34,7 +34,7 @@ from rlpipe.pipeline.study import Study
 from rlpipe.pipeline.understood import describe
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import TABLES, Frame, Results
-from rlpipe.studies.recovery import Case
+from rlpipe.studies.recovery.case import Case
 
 NOTHING = Results({"stages": {}}, {})
 
@@ -119,7 +119,7 @@ class Run:
                 tables |= {name: table.clone for name, table in made.items()}
                 new: Files = {f"{name}.parquet": table for name, table in made.items()}
                 if "gate" in made:
-                    from rlpipe.reporting.gate import files_for_ci
+                    from rlpipe.reporting.recovery.gate import files_for_ci
 
                     new |= files_for_ci(results)
                 self.terminal.show_stage(stage, results)

@@ -13,10 +13,10 @@ from rlpipe.pipeline.folder.saved_fits import SavedFits
 from rlpipe.pipeline.study import Study
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import Results
-from rlpipe.studies.fitting import Tables, fitted_coefficients
-from rlpipe.studies.one_step import one_step_tables
-from rlpipe.studies.parts import stack
-from rlpipe.studies.replay import Fitted, replay_tables
+from rlpipe.studies.fit.parts import stack
+from rlpipe.studies.fit.tables import Tables, fitted_coefficients
+from rlpipe.studies.replay.free_play import Fitted, replay_tables
+from rlpipe.studies.replay.one_step import one_step_tables
 
 ByModel = Iterator[tuple[str, Tables]]
 Placer = Callable[[list[Job]], Backend]

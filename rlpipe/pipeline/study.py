@@ -10,16 +10,16 @@ from rlpipe import config as settings
 from rlpipe.config import Config, Data
 from rlpipe.config.fields import listed
 from rlpipe.data import Table, Trials, bind, load_table
+from rlpipe.design.schedule import draw_schedule, simulated_table, with_subjects
+from rlpipe.design.task import make_task
+from rlpipe.design.task_table import task_table
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS, Quantity, choose_integration
 from rlpipe.model import Model, Spec, specify
 from rlpipe.pipeline.reading import check_readings
-from rlpipe.studies.design import draw_schedule, simulated_table, with_subjects
 from rlpipe.studies.population import Population
-from rlpipe.studies.task import make_task
-from rlpipe.studies.task_table import task_table
-from rlpipe.studies.truth import is_complete, make_truth
+from rlpipe.studies.recovery.truth import is_complete, make_truth
 from rlpipe.tasks import Task
 
 OBSERVED = 0  # the replicate that stands in for data; recovery counts from 1

@@ -3,6 +3,7 @@
 from typing import Any
 
 from rlpipe.config import Config
+from rlpipe.design.copies import count_subjects
 from rlpipe.estimators import ESTIMATORS, choose_integration
 from rlpipe.estimators.amortised.prior import SubjectPrior
 from rlpipe.estimators.bayes.priors import Priors
@@ -11,7 +12,6 @@ from rlpipe.estimators.result import quantities
 from rlpipe.model import Free, Model, Spec
 from rlpipe.model.coordinates import Coordinates
 from rlpipe.pipeline.reading import describe_reading
-from rlpipe.studies.copies import count_subjects
 
 
 def describe(config: Config, name: str, model: Model, first_part: Model) -> dict[str, Any]:

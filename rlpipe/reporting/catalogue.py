@@ -6,10 +6,10 @@ from typing import Any
 from rlpipe.data import Layout
 from rlpipe.errors import listing
 from rlpipe.families import FAMILIES, Family, Parameter, find_family
-from rlpipe.reporting.blocks import Block, Facts, Grid, Heading, Note, Verbatim
-from rlpipe.reporting.console import show
-from rlpipe.reporting.markdown import markdown
-from rlpipe.reporting.wording import column_roles
+from rlpipe.reporting.render.blocks import Block, Facts, Grid, Heading, Note, Verbatim
+from rlpipe.reporting.render.console import show
+from rlpipe.reporting.render.markdown import markdown
+from rlpipe.reporting.render.wording import column_roles
 
 SCALING = {1: " S", -1: " / S"}
 LEGEND = (

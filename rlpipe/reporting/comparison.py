@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlpipe.errors import listing
-from rlpipe.reporting.blocks import Block, Figure, Grid, Note, Verdict
-from rlpipe.reporting.charts import WIDTH, arrange, axis, dots, guide, mark, names, panel
+from rlpipe.reporting.render.blocks import Block, Figure, Grid, Note, Verdict
+from rlpipe.reporting.render.charts import WIDTH, arrange, axis, dots, guide, mark, names, panel
+from rlpipe.reporting.render.wording import MISSING, Row, count, p_value, sentence
 from rlpipe.reporting.view import MAX_PARTS, View, within
-from rlpipe.reporting.wording import MISSING, Row, count, p_value, sentence
 from rlpipe.results import Results
 
 QUESTION = "Which model do the data favour?"

@@ -5,9 +5,10 @@ import polars as pl
 from rlpipe.errors import listing
 from rlpipe.estimators.bayes.fit import POPULATION_LIMITS, SUBJECT_LIMITS, WARMUP
 from rlpipe.numerics.multistart import default_starts
-from rlpipe.reporting import fit, posterior, priors
+from rlpipe.reporting import fit, priors
+from rlpipe.reporting.fit import posterior
+from rlpipe.reporting.render.wording import Row, count, sentences
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import Row, count, sentences
 
 RULES = {
     "quadrature": "Each subject's rule began as Gauss-Hermite and was refined, if need be to a sinh-stretched "

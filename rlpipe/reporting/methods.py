@@ -5,9 +5,9 @@ from collections.abc import Collection
 from rlpipe.errors import listing
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.reporting import estimation, recovery, replay, study
-from rlpipe.reporting.blocks import Block, Facts, Note
+from rlpipe.reporting.render.blocks import Block, Facts, Note
+from rlpipe.reporting.render.wording import Row, count, sentences, settings
 from rlpipe.reporting.view import View
-from rlpipe.reporting.wording import Row, count, sentences, settings
 
 REFERENCES = {
     "Huys et al., 2011": "Huys, Q. J. M., Cools, R., Gölzer, M., Friedel, E., Heinz, A., Dolan, R. J., & Dayan, P. "

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from rlpipe.reporting import comparison, confusion, effects, fit, gate, recovery, replay, sweep
-from rlpipe.reporting.blocks import Block, Heading
+from rlpipe.reporting import comparison, fit, recovery, replay
+from rlpipe.reporting.fit import effects
 from rlpipe.reporting.questions import answers
+from rlpipe.reporting.recovery import confusion, gate, sweep
+from rlpipe.reporting.render.blocks import Block, Heading
 from rlpipe.reporting.view import views
 from rlpipe.results import Results
 

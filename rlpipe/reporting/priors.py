@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rlpipe.errors import listing
-from rlpipe.reporting.blocks import Block, Facts, Grid, Note
-from rlpipe.reporting.wording import Row, quantity
+from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note
+from rlpipe.reporting.render.wording import Row, quantity
 
 WITHOUT_PRIORS = ("mle", "em")
 

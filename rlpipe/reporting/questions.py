@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from rlpipe.reporting import fit, replay, sweep
-from rlpipe.reporting.blocks import Note, Verdict
+from rlpipe.reporting import fit, replay
+from rlpipe.reporting.recovery import sweep
+from rlpipe.reporting.render.blocks import Note, Verdict
 from rlpipe.reporting.view import View
 
 

@@ -5,28 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from rlpipe.reporting import (
-    comparison,
-    confusion,
-    effects,
-    estimates,
-    figures,
-    fit,
-    gate,
-    methods,
-    recovery,
-    recovery_figures,
-    replay,
-    replay_figures,
-    study,
-    sweep,
-    sweep_figures,
-)
-from rlpipe.reporting.blocks import Block, Figure, Grid, Heading, Note, Verbatim, Verdict
-from rlpipe.reporting.page import page_files
+from rlpipe.reporting import comparison, fit, methods, recovery, replay, study
+from rlpipe.reporting.fit import effects, estimates, figures
 from rlpipe.reporting.questions import CONVERGED, ONE_STEP, RECOVERS, REPRODUCES, Question
+from rlpipe.reporting.recovery import confusion, gate, sweep, sweep_figures
+from rlpipe.reporting.recovery import figures as recovery_figures
+from rlpipe.reporting.render.blocks import Block, Figure, Grid, Heading, Note, Verbatim, Verdict
+from rlpipe.reporting.render.page import page_files
+from rlpipe.reporting.render.wording import Row, sentence
+from rlpipe.reporting.replay import figures as replay_figures
 from rlpipe.reporting.view import View, views
-from rlpipe.reporting.wording import Row, sentence
 from rlpipe.results import Results
 
 Answers = list[tuple[str, Verdict]]

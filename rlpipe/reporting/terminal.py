@@ -33,20 +33,22 @@ class Terminal:
         if self.quiet:
             yield lambda n: None
             return
-        from rlpipe.reporting.console import progress_bar, progress_lines
+        from rlpipe.reporting.render.console import progress_bar, progress_lines
 
         with (progress_bar if sys.stderr.isatty() else progress_lines)(label, total) as advance:
             yield advance
 
     def show_study(self, record: Mapping[str, Any], show_skipped: bool) -> None:
         if not self.quiet:
-            from rlpipe.reporting import console, study
+            from rlpipe.reporting import study
+            from rlpipe.reporting.render import console
 
             console.show(study.overview(record, show_skipped))
 
     def show_stage(self, stage: str, results: Results) -> None:
         if not self.quiet:
-            from rlpipe.reporting import console, printout
+            from rlpipe.reporting import printout
+            from rlpipe.reporting.render import console
 
             console.show(printout.AFTER_STAGE[stage](results))
 
@@ -74,6 +76,6 @@ class Terminal:
 
     def _line(self, text: str) -> None:
         if not self.quiet:
-            from rlpipe.reporting.console import show_line
+            from rlpipe.reporting.render.console import show_line
 
             show_line(text)

@@ -12,7 +12,7 @@ from support import CORRELATED, ONE_EFFECT, POOLED, build, simulated_learners
 from rlpipe.config import Fit
 from rlpipe.engine import Backend, Fused
 from rlpipe.estimators import estimate
-from rlpipe.studies.fitting import fit_tables
+from rlpipe.studies.fit.tables import fit_tables
 
 PRIORS = {"alpha": {"prior": "beta(2, 2)"}, "tau": {"prior": "gamma(3, scale=1.5)"}}
 BY_PHASE = {"alpha": "~ after_reversal + (1 | id)", "tau": "~ 1"}

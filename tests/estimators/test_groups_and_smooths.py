@@ -8,8 +8,8 @@ from support import ONE_EFFECT, POOLED, build, evaluate, fit, simulated_learners
 
 from rlpipe import InputError
 from rlpipe.config import Fit
+from rlpipe.design.schedule import simulated_table
 from rlpipe.estimators import fit_hierarchical
-from rlpipe.studies.design import simulated_table
 
 WALD = {"intervals": "wald"}
 

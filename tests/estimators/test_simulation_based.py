@@ -14,6 +14,7 @@ from support import COLUMNS, FUSED, build, fit, random_trials, simulated_learner
 import rlpipe
 from rlpipe import family_study
 from rlpipe.config import Fit, load_config
+from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, estimate
 from rlpipe.estimators.amortised.abc import summaries
@@ -22,8 +23,7 @@ from rlpipe.estimators.amortised.prior import SubjectPrior
 from rlpipe.estimators.individual.cells import subject_designs
 from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.design import draw_schedule
-from rlpipe.studies.fitting import fit_tables
+from rlpipe.studies.fit.tables import fit_tables
 from rlpipe.tasks import TASKS
 
 PRIORS = {"alpha": {"prior": "beta(2, 2)"}, "tau": {"prior": "gamma(3, scale=1.5)"}}

@@ -14,10 +14,10 @@ from support import FUSED, assert_engines_agree, assert_gradient_is_the_slope, b
 import rlpipe
 from rlpipe import InputError
 from rlpipe.config import load_config
+from rlpipe.design.schedule import simulated_table
 from rlpipe.pipeline.fingerprints import Fingerprints
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.design import simulated_table
 
 MULTIRL = {"columns": {}, "data_keys": {"layout": "multirl"}}
 TAB = {"shown": ["L_choice", "R_choice"], "reward": ["L_reward", "R_reward"], "choice": "Sub_Choose"}

@@ -9,11 +9,11 @@ from support import EAGER, FUSED, assert_engines_agree, evaluate, random_coeffic
 
 from rlpipe import family_study
 from rlpipe.config import load_config
+from rlpipe.design.schedule import with_subjects
 from rlpipe.estimators import fit_hierarchical
 from rlpipe.families import FAMILIES
 from rlpipe.model import Model
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.design import with_subjects
 
 N_SUBJECTS, N_SETS = 12, 40
 

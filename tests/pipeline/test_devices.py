@@ -12,7 +12,7 @@ from rlpipe.config import Fit, load_config
 from rlpipe.engine import cuda
 from rlpipe.pipeline import devices
 from rlpipe.pipeline.study import Study
-from rlpipe.studies import recovery
+from rlpipe.studies.recovery import case as recovery
 
 R2 = Path(__file__).parents[2] / "configs/studies/r2.yaml"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

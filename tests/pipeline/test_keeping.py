@@ -20,9 +20,9 @@ import rlpipe
 from rlpipe.cli import app
 from rlpipe.pipeline import fingerprints
 from rlpipe.pipeline.folder.exported import EXPORTED
-from rlpipe.reporting import console, page
-from rlpipe.studies.parts import Part
-from rlpipe.studies.recovery import Case
+from rlpipe.reporting.render import console, page
+from rlpipe.studies.fit.parts import Part
+from rlpipe.studies.recovery.case import Case
 
 CONFIG = """\
 data:
@@ -181,7 +181,7 @@ def test_a_fit_is_reused_when_another_model_is_added_or_changed(computed):
 def test_a_fit_that_ended_survives_a_kill(computed):
     script = f"""
 import os, rlpipe
-from rlpipe.studies.parts import Part
+from rlpipe.studies.fit.parts import Part
 tables = Part.tables
 Part.tables = lambda part, *rest: tables(part, *rest) if "tau" in part.model.spec.free else os._exit(9)
 rlpipe.fit("study.yaml", overrides=[{RIVAL.removeprefix("--set=")!r}])

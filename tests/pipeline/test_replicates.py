@@ -25,8 +25,8 @@ from rlpipe.config import Require
 from rlpipe.pipeline.folder import locked
 from rlpipe.pipeline.replicates import stage, workers
 from rlpipe.pipeline.replicates.chunks import Chunk, Chunks
-from rlpipe.studies.gate import gate_table
-from rlpipe.studies.recovery import Case
+from rlpipe.studies.recovery.case import Case
+from rlpipe.studies.recovery.gate import gate_table
 
 OWN = """
 from rlpipe.families import Softmax, family, positive, rate

@@ -8,11 +8,12 @@ import pytest
 from support import COLUMNS, POOLED, simulated_learners, study
 
 import rlpipe
-from rlpipe.reporting import confusion, recovery, replay, sweep, sweep_figures
-from rlpipe.reporting.page import page_files
+from rlpipe.reporting import recovery, replay
+from rlpipe.reporting.recovery import confusion, sweep, sweep_figures
+from rlpipe.reporting.render.page import page_files
 from rlpipe.reporting.view import View
 from rlpipe.results import MODEL_RECOVERY
-from rlpipe.studies.coverage import wilson
+from rlpipe.studies.recovery.coverage import wilson
 
 DELTA = {"family": "bandit2arm_delta"}
 RATED = """

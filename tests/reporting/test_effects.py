@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import rlpipe
-from rlpipe.reporting import estimates
+from rlpipe.reporting.fit import estimates
 from rlpipe.reporting.methods import paragraph
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.reporting.view import View

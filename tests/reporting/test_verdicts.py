@@ -2,8 +2,9 @@ import polars as pl
 import pytest
 
 import rlpipe
-from rlpipe.reporting import fit, recovery, replay, sweep
-from rlpipe.reporting.blocks import Verdict
+from rlpipe.reporting import fit, recovery, replay
+from rlpipe.reporting.recovery import sweep
+from rlpipe.reporting.render.blocks import Verdict
 from rlpipe.reporting.view import MAX_PARTS, View
 from rlpipe.results import ADVICE
 

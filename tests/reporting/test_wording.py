@@ -3,9 +3,9 @@ import math
 import pytest
 
 from rlpipe.errors import listing
-from rlpipe.reporting.blocks import Grid, Heading
-from rlpipe.reporting.markdown import markdown
-from rlpipe.reporting.wording import interval, number, printable, quantity
+from rlpipe.reporting.render.blocks import Grid, Heading
+from rlpipe.reporting.render.markdown import markdown
+from rlpipe.reporting.render.wording import interval, number, printable, quantity
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from support import COLUMNS, ONE_EFFECT, POOLED, build, fit, random_trials, simu
 
 import rlpipe
 from rlpipe.errors import InputError
-from rlpipe.studies.nesting import find_nesting
-from rlpipe.studies.selection import select_models
+from rlpipe.studies.compare.nesting import find_nesting
+from rlpipe.studies.compare.selection import select_models
 
 WALD = {"intervals": "wald"}
 

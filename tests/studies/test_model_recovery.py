@@ -13,8 +13,8 @@ from rlpipe.config import load_config
 from rlpipe.engine import Backend
 from rlpipe.pipeline.study import Study
 from rlpipe.reporting.report import render_report
-from rlpipe.studies import recovery
-from rlpipe.studies.coverage import subject_table, tradeoff_table, wins
+from rlpipe.studies.recovery import case as recovery
+from rlpipe.studies.recovery.coverage import subject_table, tradeoff_table, wins
 
 DELTA = {"family": "bandit2arm_delta", "parameters": ONE_EFFECT}
 REVERSAL = {"alpha": "~ after_reversal + (1 | id)", "tau": "~ 1"}

@@ -8,7 +8,7 @@ from support import COLUMNS, CORRELATED, ONE_EFFECT, POOLED, simulated_learners,
 
 import rlpipe
 from rlpipe.draws import uniform
-from rlpipe.studies.coverage import coverage_table
+from rlpipe.studies.recovery.coverage import coverage_table
 
 RECEIVED = COLUMNS | {"reward": "got"}
 

@@ -8,15 +8,15 @@ from support import COLUMNS, FUSED, build, random_trials, simulated_learners, st
 
 import rlpipe
 from rlpipe.config import Simulate, load_config
+from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError
 from rlpipe.families import FAMILIES
 from rlpipe.pipeline.study import Study
-from rlpipe.studies import replay
-from rlpipe.studies.design import draw_schedule
-from rlpipe.studies.fitting import fitted_coefficients
-from rlpipe.studies.one_step import one_step_tables
-from rlpipe.studies.replay import Fitted
-from rlpipe.studies.spread import subject_draws
+from rlpipe.studies.fit.spread import subject_draws
+from rlpipe.studies.fit.tables import fitted_coefficients
+from rlpipe.studies.replay import free_play as replay
+from rlpipe.studies.replay.free_play import Fitted
+from rlpipe.studies.replay.one_step import one_step_tables
 
 FIXED = {"alpha": 0.3, "tau": 3}
 

@@ -8,10 +8,10 @@ from support import COLUMNS, FUSED, POOLED, build, fit, simulated_learners, stud
 import rlpipe
 from rlpipe import InputError
 from rlpipe.config import load_config
+from rlpipe.design.schedule import with_subjects
 from rlpipe.families import Softmax, family, rate
 from rlpipe.model import Model
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.design import with_subjects
 
 MLE, WALD = {"method": "mle"}, {"intervals": "wald"}
 RECEIVED = pl.when(choice=1).then("pay1").otherwise("pay2")

@@ -7,9 +7,9 @@ from support import FUSED, study
 
 import rlpipe
 from rlpipe.config import load_config
+from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.design import draw_schedule
 
 
 def played(family="banditNarm_delta", **task):

@@ -5,10 +5,10 @@ from support import FUSED, study
 
 import rlpipe
 from rlpipe.config import load_config
+from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError
 from rlpipe.families import FAMILIES
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.design import draw_schedule
 
 
 def played(name, family, **task):

@@ -7,7 +7,7 @@ from zipfile import BadZipFile, ZipFile
 import polars as pl
 
 from rlpipe.pipeline.folder.files import write_whole
-from rlpipe.studies.fitting import Tables
+from rlpipe.studies.fit.tables import Tables
 
 SAVED_FITS = "saved_fits"
 

@@ -8,17 +8,17 @@ from typing import Any
 import polars as pl
 
 from rlpipe.config import Compare
+from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.model import Model
 from rlpipe.pipeline.study import Study
 from rlpipe.results import MODEL_RECOVERY, Results
-from rlpipe.studies.comparison import MAX_PAIRED, plan_comparison
-from rlpipe.studies.design import draw_schedule
-from rlpipe.studies.fitting import fitted_population
-from rlpipe.studies.matching import check_readable
+from rlpipe.studies.compare.comparison import MAX_PAIRED, plan_comparison
+from rlpipe.studies.fit.tables import fitted_population
 from rlpipe.studies.population import Population
-from rlpipe.studies.recovery import Candidate, Case
+from rlpipe.studies.recovery.case import Candidate, Case
+from rlpipe.studies.recovery.matching import check_readable
 
 
 class RecoveryPlan:

@@ -17,11 +17,18 @@ from rlpipe.pipeline.replicates.chunks import Chunk, Chunks
 from rlpipe.pipeline.replicates.workers import n_workers, on_cluster, on_threads
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import Frame
-from rlpipe.studies.coverage import confusion_table, coverage_table, status_table, subject_table, tradeoff_table, wins
-from rlpipe.studies.fitting import Tables
-from rlpipe.studies.gate import JUDGED, gate_table
-from rlpipe.studies.parts import stack
-from rlpipe.studies.recovery import FIT, VALUES, Case
+from rlpipe.studies.fit.parts import stack
+from rlpipe.studies.fit.tables import Tables
+from rlpipe.studies.recovery.case import FIT, VALUES, Case
+from rlpipe.studies.recovery.coverage import (
+    confusion_table,
+    coverage_table,
+    status_table,
+    subject_table,
+    tradeoff_table,
+    wins,
+)
+from rlpipe.studies.recovery.gate import JUDGED, gate_table
 
 CHUNKS_AT_ONCE = 20
 HELD_IN_MEMORY = 100_000  # rows; a longer table is read from disk when it is asked for

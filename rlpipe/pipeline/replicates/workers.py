@@ -20,7 +20,7 @@ from rlpipe.engine import Backend
 from rlpipe.errors import InputError
 from rlpipe.pipeline.fingerprints import code_digest
 from rlpipe.pipeline.replicates.chunks import Chunk
-from rlpipe.studies.recovery import Case
+from rlpipe.studies.recovery.case import Case
 
 Finished = Generator[tuple[Chunk, pl.DataFrame], None, None]
 CONNECT_SECONDS = 10

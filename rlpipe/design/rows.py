@@ -1,0 +1,64 @@
+"""The rows of a task, before anything is paid: laid out by its counts, or read from the user's own table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rlpipe import config as settings
+from rlpipe.config import Columns, Data
+from rlpipe.data import Needs, Trials, bind, load_table
+from rlpipe.data.messages import PROVENANCE
+from rlpipe.data.names import matching
+from rlpipe.design.copies import check_size, copies, count_subjects
+from rlpipe.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rows:
+    frame: pl.DataFrame
+    """In learning order."""
+    roles: dict[str, str | list[str]]
+    digest: str = ""
+    skip: str | None = None
+
+
+def counted_rows(config: settings.Task, n_subjects: int, n_trials: int, observed: Trials | None) -> Rows:
+    """The columns take their names from `observed`."""
+    shape = n_subjects, config.n_sessions or 1, config.n_trials or n_trials
+    check_size(prod(shape))
+    names = {"subject": "id", "session": "session", "trial": "trial"}
+    theirs = {role: str(observed.columns[role]) for role in names if observed and role in observed.columns}
+    names = {role: theirs.get(role) or unused(name, [*theirs.values()]) for role, name in names.items()}
+    return Rows(pl.DataFrame(np.indices(shape).reshape(3, -1) + 1, list(names.values()), orient="col"), {**names})
+
+
+def unused(name: str, taken: Sequence[str]) -> str:
+    """For a column that the task adds, which must not replace one of the user's."""
+    return unused(f"task_{name}", taken) if matching(name, taken) else name
+
+
+def own_rows(data: Data, folder: Path, n_subjects: int | None, usual: int) -> Rows:
+    """A table that names no subject column is one subject's trials, and is given to `usual` subjects by default."""
+    try:
+        table = load_table(data, folder)
+        columns = data.columns.model_dump(exclude_none=True) | {"choice": "_choice"}
+        frame = table.frame.with_columns(_choice=1)
+        if "subject" not in columns:
+            if found := matching("subject", frame.columns) or matching("id", frame.columns):
+                raise InputError(f"the table has a column '{found[0]}'. Name it as `subject`.", ("data", "columns"))
+            frame, columns["subject"], n_subjects = frame.with_columns(id=1), "id", n_subjects or usual
+        needs = Needs({"choice": 2}, outcomes=())
+        plain = Data(path=data.path, columns=Columns(**columns), skip=data.skip)
+        trials = bind(replace(table, frame=frame), plain, Columns(), needs, "")
+    except InputError as error:
+        raise InputError(str(error), ("trials", *error.key[1:])) from None
+    frame = trials.table
+    if n_subjects and n_subjects != count_subjects(trials):
+        trials = copies(trials, np.arange(n_subjects) % count_subjects(trials))
+        frame = trials.table.with_columns((trials.coded["unit"] + 1).alias(str(trials.columns["subject"])))
+    roles = {role: names for role, names in trials.columns.items() if role != "choice"}
+    return Rows(frame.drop("_choice", *PROVENANCE, strict=False), roles, table.digest, data.skip)

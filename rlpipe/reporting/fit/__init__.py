@@ -1,0 +1,102 @@
+"""A fit in words and tables: whether it converged, the population's estimates, and the subjects'."""
+
+from collections.abc import Iterator
+
+from rlpipe.errors import listing
+from rlpipe.reporting.fit import alone, estimates, posterior
+from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note, Verdict
+from rlpipe.reporting.render.wording import Row, count, number, quantity, with_interval
+from rlpipe.reporting.view import MAX_PARTS, View, within
+from rlpipe.results import advice
+
+INTEGRATION = {
+    "quadrature": "adaptive quadrature",
+    "importance": "adaptive importance sampling",
+    "laplace": "Laplace's approximation",
+    "none": "none needed, as there are no subject effects",
+}
+MAX_SUBJECT_ROWS = 2000
+
+
+def verdict(view: View) -> Verdict:
+    if view.alone:
+        return alone.verdict(view)
+    fit = view["fits"].row(0, named=True)
+    if fit["status"] != "converged":
+        return Verdict("No", f"Its status is {fit['status']}. {advice(fit)}", "bad")
+    if view.has_posterior:
+        return Verdict("Yes", f"Over the population and every subject, {posterior.mixed(fit)}.", "good")
+    reached = f"a log-likelihood of {_two_places(fit['loglik'])} on {count(fit['n_obs'], 'trial')}"
+    if not fit["n_par"]:
+        return Verdict("Nothing to estimate", f"Every parameter is fixed, which gives {reached}.", "plain")
+    reason = f"With {count(fit['n_par'], 'estimate')}, it reached {reached}."
+    if names := [quantity(row) for row in estimates.collapsed_spreads(view)]:
+        return Verdict("Yes", f"{reason} The data cannot tell {listing(names)} from zero.", "caution")
+    return Verdict("Yes", reason, "good")
+
+
+def summary(view: View) -> list[Block]:
+    if view.alone:
+        return alone.summary(view)
+    fit = view["fits"].row(0, named=True)
+    facts = {"Status": f"{fit['status']}, in {fit['seconds']:.2f} s"}
+    blocks: list[Block] = [Facts(facts | (posterior.facts(fit) if view.has_posterior else _facts(fit, view.method)))]
+    if fit["status"] != "converged":
+        blocks.append(Note("Do not rely on these estimates.", "bad"))
+    if "estimates" not in view:
+        return blocks
+    if view.has_posterior:
+        table, key = posterior.table(view), f"{posterior.KEY} {estimates.SCALES}"
+    else:
+        rows = [line for row in view["estimates"].iter_rows(named=True) for line in estimates.table_rows(row)]
+        table, key = Grid(("Quantity", "Estimate", "SE", "95% interval"), rows), estimates.SCALES
+    return [*blocks, table, *estimates.spread_remarks(view), Note(key, "aside")]
+
+
+def _facts(fit: Row, method: str) -> dict[str, str]:
+    criteria = f"AIC {_two_places(fit['aic'])}, BIC {_two_places(fit['bic'])}"
+    facts = {"Log-likelihood": f"{_two_places(fit['loglik'])} ({criteria})"}
+    if fit.get("integration"):
+        facts["Integration"] = integration(fit)
+    if method == "em":
+        facts["Method"] = "expectation-maximisation, with Laplace's approximation for each subject"
+    if fit.get("loglik_error") is not None:
+        facts["Its error"] = integration_error(fit)
+    return facts
+
+
+def parts_left_out(view: View) -> Iterator[Note]:
+    if view.alone or "fits" not in view or (rest := view["fits"][MAX_PARTS:]).is_empty():
+        return
+    text = f"{count(len(rest), 'more fit')} of {view.name} can be found in fits.parquet and estimates.parquet."
+    if n_failed := (rest["status"] != "converged").sum():
+        yield Note(f"{text} Of those, {n_failed:,} did not converge.", "bad")
+    else:
+        yield Note(text, "aside")
+
+
+def integration(fit: Row) -> str:
+    method = INTEGRATION[fit["integration"]]
+    return f"{method}, {fit['nodes']:,.0f} nodes a subject on average" if fit["nodes"] > 1 else method
+
+
+def integration_error(fit: Row) -> str:
+    shift = "" if fit["estimate_error"] is None else f", {fit['estimate_error']:.2g} SE in the estimates"
+    return f"about {fit['loglik_error']:.2g} in the log-likelihood{shift}"
+
+
+def subject_table(view: View) -> Grid:
+    subjects = view["subjects"]
+    cells: dict[str, list[str]] = {}
+    for row in subjects.iter_rows(named=True):
+        label = within(row["subject"], {name: row[name] for name in view.by if view.alone})
+        cells.setdefault(label, []).append(with_interval(row["estimate"], row["lower"], row["upper"]))
+    rows = [(subject, *values) for subject, values in cells.items()][:MAX_SUBJECT_ROWS]
+    shown = "Every subject" if len(rows) == len(cells) else f"The first {len(rows):,} subjects of subjects.parquet"
+    header = ("Subject", *subjects["parameter"].unique(maintain_order=True))
+    intervals = "credible intervals" if view.has_posterior else "intervals"
+    return Grid(header, rows, folded=f"{shown}, with 95% {intervals}")
+
+
+def _two_places(value: float | None) -> str:
+    return number(None) if value is None else f"{value:.2f}"

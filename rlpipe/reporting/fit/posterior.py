@@ -1,0 +1,37 @@
+"""A Bayesian fit's table, and how well its chains mixed."""
+
+import polars as pl
+import torch
+
+from rlpipe.estimators.bayes.mixing import mixing
+from rlpipe.reporting.fit import estimates
+from rlpipe.reporting.render.blocks import Grid
+from rlpipe.reporting.render.wording import Row, number
+from rlpipe.reporting.view import View
+
+KEY = "Posterior means and 95% credible intervals. ESS is the smaller of the bulk and tail effective sample sizes."
+
+
+def facts(fit: Row) -> dict[str, str]:
+    return {"Draws": f"{chains(fit)}; {fit['divergent']:.1%} of the moves diverged"}
+
+
+def table(view: View) -> Grid:
+    fit = view["fits"].row(0, named=True)
+    values = view["draws"].filter(pl.col("subject").is_null())["value"].to_numpy()
+    diagnostics = mixing(torch.tensor(values).view(-1, fit["chains"], fit["draws"])).tolist()
+    rows: list[tuple[str, ...]] = []
+    for row, (rhat, bulk, tail) in zip(view["estimates"].iter_rows(named=True), diagnostics, strict=True):
+        rows += estimates.table_rows(row, number(rhat), f"{min(bulk, tail):,.0f}")
+    return Grid(("Quantity", "Mean", "SD", "95% interval", "R-hat", "ESS"), rows)
+
+
+def chains(fit: Row) -> str:
+    return f"{fit['chains']} chains of {fit['draws']:,} draws, each after {fit['warmup']:,} warm-up iterations"
+
+
+def mixed(fit: Row) -> str:
+    return (
+        f"the largest R-hat was {fit['max_rhat']:.3f} and the smallest effective sample size {fit['min_ess']:,.0f} "
+        f"({fit['min_ess_tail']:,.0f} in the tails)"
+    )

@@ -1,0 +1,123 @@
+"""The tables of a run, and what failed in it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+Frame = pl.DataFrame | pl.LazyFrame
+
+TABLES = {
+    "fit": (
+        *("fits", "estimates", "subjects", "coefficients", "trace", "cells", "draws", "priors"),
+        *("levels", "contrasts", "curves", "reliability", "chance", "one_step"),
+        *("comparison", "evidence", "ratio_tests"),
+    ),
+    "simulate": ("simulations", "replay"),
+    "recovery": (
+        *("recovery", "refits", "statuses", "coverage", "subject_recovery", "tradeoffs"),
+        *("confusion", "gate", "recovery_replay"),
+    ),
+}
+"""The tables that each stage can make."""
+
+ROW_KEYS = ("_file", "_row")
+"""The columns that say where in the data a trial stood."""
+MODEL_RECOVERY = "model recovery"
+"""Its name among what a run skipped."""
+
+ADVICE = {
+    "not_converged": "The search did not settle. Try fewer subject effects, or other starting values.",
+    "at_bound": "A parameter has run to the end of its range. Fix it there, or widen its bounds.",
+    "flat": "The data cannot tell some values apart. Fix or tie a parameter, or drop a term.",
+    "collinear": "The data can hardly tell those terms' effects apart. Drop one.",
+    "imprecise": "The finest rule left the integrals unsettled. Try fewer subject effects.",
+}
+"""For every status but `converged`."""
+
+
+def advice(fit: Mapping[str, Any]) -> str:
+    """What is wrong with a row of `fits`, and what to do about it."""
+    if fit.get("chains") is not None:
+        return str(fit["detail"])  # a sampler's has its own advice
+    if fit["subject"] is not None:
+        return "Narrow the priors." if fit.get("n_sim") else "The search did not settle. Raise fit.starts."
+    return " ".join(filter(None, [fit.get("detail"), ADVICE[fit["status"]]]))
+
+
+def part_name(keys: Mapping[str, object]) -> str:
+    """One of the separate fits of `fit.by`."""
+    return ", ".join(f"{name} = {value}" for name, value in keys.items())
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each table is an attribute, such as `results.estimates`; `"coverage" in results` asks for one."""
+
+    run: Mapping[str, Any]
+    """What run.json holds."""
+    tables: Mapping[str, Callable[[], Frame]]
+    folder: Path | None = None
+
+    def __getattr__(self, name: str) -> pl.DataFrame:
+        table = self._table(name)
+        return table.collect() if isinstance(table, pl.LazyFrame) else table
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        """A table that may be too long for memory."""
+        return self._table(name).lazy()
+
+    def _table(self, name: str) -> Frame:
+        stage = next((stage for stage, names in TABLES.items() if name in names), None)
+        if stage is None or name not in self.tables:
+            raise AttributeError(f"these results have no '{name}'" + (f": run the {stage} stage" if stage else ""))
+        return self.tables[name]()
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each fit that cannot be trusted, and each recovery study that raised or missed its limits."""
+        failures = [*self._failed_fits(), *self._failed_replicates(), *self._missing_studies()]
+        if "gate" in self and (missed := self.gate["passed"].not_().sum()):
+            failures.append(f"the recovery study missed {missed:,} of its {len(self.gate):,} checks.")
+        return failures
+
+    def _failed_fits(self) -> Iterator[str]:
+        if "fits" not in self:
+            return
+        for failed in self.fits.filter(pl.col("status") != "converged").partition_by("model", "status"):
+            fit = failed.row(0, named=True)
+            keys = [*self.run["models"][fit["model"]]["fit"].get("by", ()), "subject"]
+            where = part_name({key: fit[key] for key in keys if fit[key] is not None})
+            if len(failed) > 1:
+                where += f", and {len(failed) - 1:,} more"
+            name = f"{fit['model']} ({where})" if where else fit["model"]
+            yield f"the fit of {name} is {fit['status']}. {advice(fit)}"
+
+    def _failed_replicates(self) -> Iterator[str]:
+        if "statuses" not in self:
+            return
+        for (model,), own in self.statuses.group_by("model", maintain_order=True):
+            if len(raised := own.filter(status="error")):
+                first = raised.row(0, named=True)
+                yield (
+                    f"fitting {model} raised an error in {raised['n_fits'].sum():,} of its replicates, first in "
+                    f"number {first['rep']} of {first['generating']}: {first['detail']}"
+                )
+            elif "converged" not in own["status"] and not own["rival"].all():
+                yield f"no replicate of {model} converged."
+
+    def _missing_studies(self) -> Iterator[str]:
+        """A study that was skipped fails if it was all that the command asked for, or if it was to be a test."""
+        for model, reason in self.run.get("not_recovered", {}).items():
+            require = self.run["config"]["recovery"]["require"]
+            is_test = "gate" in self or any(require[key] is not None for key in require.keys() - {"models", "level"})
+            if is_test or self.run["asked"] == ["recovery"]:
+                yield f"the recovery of {model} was skipped: {reason}"
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tables
+
+    def __repr__(self) -> str:
+        return f"Results({', '.join(self.tables)})"

@@ -1,0 +1,1 @@
+"""A model's fit to the data."""

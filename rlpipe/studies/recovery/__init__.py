@@ -1,0 +1,1 @@
+"""Whether fits get back the truth that their data were simulated from."""

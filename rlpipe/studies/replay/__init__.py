@@ -1,0 +1,1 @@
+"""Whether a fitted model behaves as the subjects did."""
