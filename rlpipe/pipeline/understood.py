@@ -27,6 +27,7 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
         "options": model.spec.options.model_dump(mode="json"),
         "fit": settings.model_dump(mode="json"),
         "parameters": {own: _parameter(model.spec, own, own in named) for own in model.spec.parameters},
+        "statuses": [status._asdict() for status in ESTIMATORS[settings.method].statuses],
         "priors": _priors(first_part, settings.method),
         "integration": choose_integration(first_part, settings) if predictors.effects else "none",
         "n_shared_effects": len(predictors.shared_terms),

@@ -8,6 +8,7 @@ import polars as pl
 from rlpipe.config import Sweep
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.results import Results, part_name
+from rlpipe.results.status import recorded_statuses
 
 MAX_PARTS = 12
 
@@ -20,6 +21,7 @@ class View:
         self.about: dict[str, Any] = results.run["models"][name]
         self.method: str = self.about["fit"]["method"]
         self.alone = ESTIMATORS[self.method].alone
+        self.statuses = recorded_statuses(self.about)
         self.by: list[str] = self.about["fit"].get("by", [])
         self._results, self._part = results, dict(part or {})
         self.generating: str = self._part.get("generating", name)

@@ -1,5 +1,6 @@
 """What a run returns: tidy tables, and the record of how they were made."""
 
-from rlpipe.results.results import ADVICE, MODEL_RECOVERY, ROW_KEYS, TABLES, Frame, Results, advice, part_name
+from rlpipe.results.results import MODEL_RECOVERY, ROW_KEYS, TABLES, Frame, Results, part_name
+from rlpipe.results.status import Status, is_usable
 
-__all__ = ["ADVICE", "MODEL_RECOVERY", "ROW_KEYS", "TABLES", "Frame", "Results", "advice", "part_name"]
+__all__ = ["MODEL_RECOVERY", "ROW_KEYS", "TABLES", "Frame", "Results", "Status", "is_usable", "part_name"]

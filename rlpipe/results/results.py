@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from rlpipe.results.status import recorded_statuses, status_named
+
 Frame = pl.DataFrame | pl.LazyFrame
 
 TABLES = {
@@ -27,24 +29,6 @@ ROW_KEYS = ("_file", "_row")
 """The columns that say where in the data a trial stood."""
 MODEL_RECOVERY = "model recovery"
 """Its name among what a run skipped."""
-
-ADVICE = {
-    "not_converged": "The search did not settle. Try fewer subject effects, or other starting values.",
-    "at_bound": "A parameter has run to the end of its range. Fix it there, or widen its bounds.",
-    "flat": "The data cannot tell some values apart. Fix or tie a parameter, or drop a term.",
-    "collinear": "The data can hardly tell those terms' effects apart. Drop one.",
-    "imprecise": "The finest rule left the integrals unsettled. Try fewer subject effects.",
-}
-"""For every status but `converged`."""
-
-
-def advice(fit: Mapping[str, Any]) -> str:
-    """What is wrong with a row of `fits`, and what to do about it."""
-    if fit.get("chains") is not None:
-        return str(fit["detail"])  # a sampler's has its own advice
-    if fit["subject"] is not None:
-        return "Narrow the priors." if fit.get("n_sim") else "The search did not settle. Raise fit.starts."
-    return " ".join(filter(None, [fit.get("detail"), ADVICE[fit["status"]]]))
 
 
 def part_name(keys: Mapping[str, object]) -> str:
@@ -86,14 +70,17 @@ class Results:
     def _failed_fits(self) -> Iterator[str]:
         if "fits" not in self:
             return
-        for failed in self.fits.filter(pl.col("status") != "converged").partition_by("model", "status"):
+        for failed in self.fits.partition_by("model", "status"):
             fit = failed.row(0, named=True)
-            keys = [*self.run["models"][fit["model"]]["fit"].get("by", ()), "subject"]
+            about = self.run["models"][fit["model"]]
+            if (status := status_named(fit["status"], recorded_statuses(about))).usable:
+                continue
+            keys = [*about["fit"].get("by", ()), "subject"]
             where = part_name({key: fit[key] for key in keys if fit[key] is not None})
             if len(failed) > 1:
                 where += f", and {len(failed) - 1:,} more"
             name = f"{fit['model']} ({where})" if where else fit["model"]
-            yield f"the fit of {name} is {fit['status']}. {advice(fit)}"
+            yield f"the fit of {name} is {status.name}. {status.explain(fit.get('detail'))}".rstrip()
 
     def _failed_replicates(self) -> Iterator[str]:
         if "statuses" not in self:

@@ -213,7 +213,7 @@ def test_parameters_that_trade_off_exactly_get_no_standard_errors():
     results = fit(simulated_learners(300, 2), POOLED)
     assert results.fits["status"].item() in ("flat", "at_bound")
     assert results.estimates["se"].is_null().all()
-    assert results.failures
+    assert not results.failures
 
 
 def test_a_rate_that_runs_to_its_bound_is_named_so():

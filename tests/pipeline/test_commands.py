@@ -132,9 +132,11 @@ def test_data_without_a_schedule_fit_but_say_why_they_cannot_be_simulated(reward
     assert "outcome received" in cli("validate", "study.yaml", *options)
 
 
-def test_a_failed_fit_exits_with_1():
+def test_a_fit_on_a_bound_is_an_answer_and_a_failed_fit_exits_with_1():
     bounded = "models.delta.parameters.alpha={formula: '~ 1', bounds: [0, 0.05]}"
-    assert "at_bound" in cli("fit", "study.yaml", "--set", bounded, "--quiet", status=1)
+    assert "at_bound" in cli("fit", "study.yaml", "--set", bounded)
+    hurried = "fit={method: bayes, warmup: 50, draws: 20}"
+    assert "the fit of delta is" in cli("fit", "study.yaml", "--set", hurried, "--quiet", status=1)
 
 
 def test_a_stage_reuses_fresh_results_and_redoes_stale_ones():

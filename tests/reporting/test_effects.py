@@ -1,6 +1,5 @@
 """What is said of levels, smooths, correlations and chosen subjects."""
 
-import polars as pl
 import pytest
 
 import rlpipe
@@ -50,9 +49,10 @@ def test_a_smooth_alone_is_not_called_a_subject_effect(edited):
     assert "departs from a straight line" in remark.text
 
 
-def test_a_failed_sampler_gets_only_its_own_advice(smooth, edited):
-    changes = {"status": pl.lit("not_converged"), "detail": pl.lit("Raise fit.draws."), "chains": 16}
-    assert edited(smooth, fits=changes).failures == ["the fit of m is not_converged. Raise fit.draws."]
+def test_a_failed_sampler_gets_only_its_own_advice():
+    results = rlpipe.fit(config() | {"fit": {"method": "bayes", "warmup": 50, "draws": 20}}, save=False, threads=1)
+    status, detail = results.fits.select("status", "detail").row(0)
+    assert results.failures == [f"the fit of m is {status}. {detail}"]
 
 
 def test_choosing_subjects_redraws_the_report_without_a_new_fit(tmp_path):

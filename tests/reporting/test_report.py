@@ -72,7 +72,7 @@ def test_a_recovery_study_alone(demo):
 @pytest.mark.parametrize("ends", [(None, None), (-math.inf, math.inf), (0.0, 1e300)])
 def test_failed_fits_and_endless_intervals(demo, edited, ends):
     bounds = {name: pl.lit(end, pl.Float64) for name, end in zip(("lower", "upper"), ends, strict=True)}
-    nothing, status = pl.lit(None, pl.Float64), {"status": pl.lit("flat")}
+    nothing, status = pl.lit(None, pl.Float64), {"status": pl.lit("not_converged")}
     unknown = dict.fromkeys(("bias", "mcse", "rmse", "coverage", "wilson_lower", "wilson_upper"), nothing)
     results = edited(
         demo,

@@ -2,21 +2,51 @@ import polars as pl
 import pytest
 
 import rlpipe
+from rlpipe.estimators import ESTIMATORS
 from rlpipe.reporting import fit, recovery, replay
+from rlpipe.reporting.fit import effects, figures
 from rlpipe.reporting.recovery import sweep
-from rlpipe.reporting.render.blocks import Verdict
+from rlpipe.reporting.render.blocks import Note, Verdict
 from rlpipe.reporting.view import MAX_PARTS, View
-from rlpipe.results import ADVICE
 
 SOUND = {"bias": 0.0, "coverage": 0.95, "wilson_upper": 0.99, "n_rep": 200, "n_failed": 0, "n_intervals": 200}
 EXACT = {"correlation": 1.0, "coverage": 0.95}
 
 
-@pytest.mark.parametrize("status", ADVICE)
-def test_a_failed_fit_says_what_to_try(demo, edited, status):
-    found = fit.verdict(View(edited(demo, fits={"status": pl.lit(status)}), "delta"))
-    assert (found.answer, found.tone) == ("No", "bad")
-    assert ADVICE[status] in found.reason
+@pytest.mark.parametrize("status", ESTIMATORS["hierarchical"].statuses, ids=lambda status: status.name)
+def test_a_fit_on_a_bound_or_a_plateau_is_an_answer_and_the_others_fail(demo, edited, status):
+    results = edited(demo, fits={"status": pl.lit(status.name), "detail": pl.lit("It is so.")})
+    view, usable = View(results, "delta"), status.name in ("at_bound", "flat")
+    found = fit.verdict(view)
+    assert (found.answer, found.tone) == (("Yes", "caution") if usable else ("No", "bad"))
+    assert f"Its status is {status.name}. It is so. {status.advice}" in found.reason
+    assert (Note("Do not rely on these estimates.", "bad") in fit.summary(view)) != usable
+    assert bool(results.failures) != usable
+
+
+def test_a_flat_fit_by_em_fails(edited):
+    config = {"task": {"name": "reversal", "n_subjects": 6}, "models": {"m": {"family": "bandit2arm_delta"}}}
+    results = edited(rlpipe.fit(config | {"fit": {"method": "em"}}, save=False), fits={"status": pl.lit("flat")})
+    assert fit.verdict(View(results, "m")).answer == "No"
+    assert results.failures[0].startswith("the fit of m is flat. The data cannot tell")
+
+
+def test_what_a_converged_fit_remarks_is_shown(demo, edited):
+    found = fit.verdict(View(edited(demo, fits={"detail": pl.lit("alpha is low in most subjects.")}), "delta"))
+    assert (found.answer, found.tone) == ("Yes", "caution")
+    assert "trials. alpha is low in most subjects." in found.reason
+
+
+def test_open_intervals_are_written_explained_and_drawn(demo, edited):
+    open_above = {"upper": pl.lit(float("inf"))}
+    results = edited(demo, estimates=open_above | {"se": pl.lit(None, pl.Float64)}, levels=open_above)
+    view = View(results, "delta")
+    _, table, *notes = fit.summary(view)
+    assert table.rows[0][2] == "n/a" and table.rows[0][3].endswith(", inf]")
+    assert any("no limit on that side" in note.text for note in notes)
+    for figure in (next(figures.forest(view)), next(effects.levels(view))):
+        rows = pl.DataFrame(figure.spec["concat"][0]["data"]["values"])
+        assert rows["cut"].all() and rows["upper"].is_finite().all() and "runs on beyond the plot" in figure.caption
 
 
 @pytest.mark.parametrize(
@@ -84,7 +114,7 @@ def test_a_sweep_recovers_in_part_only_if_a_design_does(swept, monkeypatch, each
 
 def test_a_failed_fit_is_mentioned_even_if_it_is_not_shown(demo):
     fits = demo.fits.drop("status").join(
-        pl.DataFrame({"status": ["converged"] * (MAX_PARTS + 1) + ["flat"]}), how="cross"
+        pl.DataFrame({"status": ["converged"] * (MAX_PARTS + 1) + ["imprecise"]}), how="cross"
     )
     (note,) = fit.parts_left_out(View(type(demo)(demo.run, {"fits": fits.clone}), "delta"))
     assert note.text.startswith("2 more fits") and note.text.endswith("Of those, 1 did not converge.")

@@ -34,6 +34,15 @@ def compare(*args, **sections):
     return rlpipe.fit(config(*args, **sections), save=False, threads=1)
 
 
+def test_a_fit_on_a_bound_is_compared_and_tested(learners):
+    bounded = {"formula": "~ 1", "bounds": [0, 0.05]}
+    models = {"fixed": delta({"alpha": 0.02, "tau": "~ 1"}), "free": delta({"alpha": bounded, "tau": "~ 1"})}
+    results = compare(learners, models, fit=WALD, compare={"criterion": "held_out", "folds": 2})
+    assert results.fits["status"][1] == "at_bound" and not results.failures
+    assert results.comparison["converged"].all() and results.evidence["converged"].all()
+    assert results.ratio_tests["p"].item() < 0.001
+
+
 @given(st.integers(2, 5), st.integers(1, 40), st.integers(0, 1000))
 def test_exceedance_is_how_often_a_dirichlet_draw_is_largest(n_models, n_subjects, seed):
     random = np.random.default_rng(seed)

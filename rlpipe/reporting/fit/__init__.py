@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rlpipe.errors import listing
 from rlpipe.reporting.fit import alone, estimates, posterior
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note, Verdict
-from rlpipe.reporting.render.wording import Row, count, number, quantity, with_interval
+from rlpipe.reporting.render.wording import Row, count, number, quantity, sentences, with_interval
 from rlpipe.reporting.view import MAX_PARTS, View, within
-from rlpipe.results import advice
+from rlpipe.results.status import CONVERGED, is_usable, status_named
 
 INTEGRATION = {
     "quadrature": "adaptive quadrature",
@@ -22,17 +22,22 @@ def verdict(view: View) -> Verdict:
     if view.alone:
         return alone.verdict(view)
     fit = view["fits"].row(0, named=True)
-    if fit["status"] != "converged":
-        return Verdict("No", f"Its status is {fit['status']}. {advice(fit)}", "bad")
+    status = status_named(fit["status"], view.statuses)
+    named = "" if status == CONVERGED else f"Its status is {status.name}."
+    remarks = sentences(named, status.explain(fit.get("detail")))
+    if not status.usable:
+        return Verdict("No", remarks, "bad")
     if view.has_posterior:
-        return Verdict("Yes", f"Over the population and every subject, {posterior.mixed(fit)}.", "good")
-    reached = f"a log-likelihood of {_two_places(fit['loglik'])} on {count(fit['n_obs'], 'trial')}"
-    if not fit["n_par"]:
-        return Verdict("Nothing to estimate", f"Every parameter is fixed, which gives {reached}.", "plain")
-    reason = f"With {count(fit['n_par'], 'estimate')}, it reached {reached}."
-    if names := [quantity(row) for row in estimates.collapsed_spreads(view)]:
-        return Verdict("Yes", f"{reason} The data cannot tell {listing(names)} from zero.", "caution")
-    return Verdict("Yes", reason, "good")
+        reason = f"Over the population and every subject, {posterior.mixed(fit)}."
+    else:
+        reached = f"a log-likelihood of {_two_places(fit['loglik'])} on {count(fit['n_obs'], 'trial')}"
+        if not fit["n_par"]:
+            reason = f"Every parameter is fixed, which gives {reached}."
+            return Verdict("Nothing to estimate", sentences(reason, remarks), "plain")
+        reason = f"With {count(fit['n_par'], 'estimate')}, it reached {reached}."
+        if names := [quantity(row) for row in estimates.collapsed_spreads(view)]:
+            remarks = sentences(remarks, f"The data cannot tell {listing(names)} from zero.")
+    return Verdict("Yes", sentences(reason, remarks), "caution" if remarks else "good")
 
 
 def summary(view: View) -> list[Block]:
@@ -41,7 +46,7 @@ def summary(view: View) -> list[Block]:
     fit = view["fits"].row(0, named=True)
     facts = {"Status": f"{fit['status']}, in {fit['seconds']:.2f} s"}
     blocks: list[Block] = [Facts(facts | (posterior.facts(fit) if view.has_posterior else _facts(fit, view.method)))]
-    if fit["status"] != "converged":
+    if not status_named(fit["status"], view.statuses).usable:
         blocks.append(Note("Do not rely on these estimates.", "bad"))
     if "estimates" not in view:
         return blocks
@@ -50,7 +55,7 @@ def summary(view: View) -> list[Block]:
     else:
         rows = [line for row in view["estimates"].iter_rows(named=True) for line in estimates.table_rows(row)]
         table, key = Grid(("Quantity", "Estimate", "SE", "95% interval"), rows), estimates.SCALES
-    return [*blocks, table, *estimates.spread_remarks(view), Note(key, "aside")]
+    return [*blocks, table, *estimates.spread_remarks(view), *estimates.open_remark(view), Note(key, "aside")]
 
 
 def _facts(fit: Row, method: str) -> dict[str, str]:
@@ -69,8 +74,10 @@ def parts_left_out(view: View) -> Iterator[Note]:
     if view.alone or "fits" not in view or (rest := view["fits"][MAX_PARTS:]).is_empty():
         return
     text = f"{count(len(rest), 'more fit')} of {view.name} can be found in fits.parquet and estimates.parquet."
-    if n_failed := (rest["status"] != "converged").sum():
+    if n_failed := len(rest.filter(~is_usable(view.statuses))):
         yield Note(f"{text} Of those, {n_failed:,} did not converge.", "bad")
+    elif "detail" in rest and (n_remarks := rest["detail"].count()):
+        yield Note(f"{text} Of those, {n_remarks:,} came with a caution, which is in the column `detail`.", "caution")
     else:
         yield Note(text, "aside")
 

@@ -6,7 +6,19 @@ import polars as pl
 
 from rlpipe.errors import listing
 from rlpipe.reporting.render.blocks import Block, Figure, Grid, Note
-from rlpipe.reporting.render.charts import MAX_PANELS, WIDTH, arrange, axis, dots, mark, names, panel
+from rlpipe.reporting.render.charts import (
+    DOTTED_IF_CUT,
+    MAX_PANELS,
+    WIDTH,
+    arrange,
+    axis,
+    dots,
+    edge_remark,
+    mark,
+    names,
+    panel,
+    with_edges,
+)
 from rlpipe.reporting.render.wording import count, cut_remark, interval, number, p_value, with_interval
 from rlpipe.reporting.view import View
 
@@ -64,10 +76,11 @@ def _level_figure(view: View) -> Iterator[Figure]:
     panels = []
     for (parameter, factor), rows in view["levels"].group_by("parameter", "factor", maintain_order=True):
         x, y = axis("lower", padding=12), names("level")
-        layers = [mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y), dots(x=x | {"field": "estimate"}, y=y)]
-        panels.append(panel(f"{parameter} by {factor}", rows.head(MAX_ROWS), layers, WIDTH - 200))
+        bars = mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y, strokeDash=DOTTED_IF_CUT)
+        layers = [bars, dots(x=x | {"field": "estimate"}, y=y)]
+        panels.append(panel(f"{parameter} by {factor}", with_edges(rows.head(MAX_ROWS)), layers, WIDTH - 200))
     if panels:
-        caption = "The median subject's value at each level, with its 95% interval."
+        caption = "The median subject's value at each level, with its 95% interval." + edge_remark(panels)
         caption += cut_remark(MAX_PANELS, len(panels), "panels")
         yield Figure("levels", caption, arrange(panels[:MAX_PANELS], 1))
 
@@ -84,8 +97,9 @@ def curves(view: View) -> Iterator[Figure]:
             mark("area", {"opacity": 0.18}, x=x, y=axis("lower"), y2="upper", **colour),
             mark("line", {}, x=x, y=axis("estimate"), **colour),
         ]
-        panels.append(panel(f"{parameter} against {variable}", rows, layers, width, 190))
+        panels.append(panel(f"{parameter} against {variable}", with_edges(rows), layers, width, 190))
     if panels:
         caption = f"The median subject's value, on the natural scale, with a pointwise 95% band. {HELD}"
+        caption += edge_remark(panels, "Where a band is flat at its edge, it")
         caption += cut_remark(MAX_PANELS, len(panels), "panels")
         yield Figure("curves", caption, arrange(panels[:MAX_PANELS], 2))

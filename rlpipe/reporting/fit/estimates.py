@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import polars as pl
+
 from rlpipe.reporting.render.blocks import Note
 from rlpipe.reporting.render.wording import Row, interval, number, quantity
 from rlpipe.reporting.view import View
@@ -40,6 +42,11 @@ def spread_remarks(view: View) -> Iterator[Note]:
         elif " | " in term:
             meaning = f"the levels of {term.partition(' | ')[2]} differ in this"
         yield Note(f"* The interval of {quantity(row)} includes zero: the data do not show that {meaning}.", "caution")
+
+
+def open_remark(view: View) -> Iterator[Note]:
+    if view["estimates"].select(pl.any_horizontal(pl.col("lower", "upper").is_infinite()).any()).item():
+        yield Note("Where an interval ends in -inf or inf, the data set no limit on that side.", "caution")
 
 
 def _is_collapsed(row: Row) -> bool:

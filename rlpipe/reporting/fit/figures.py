@@ -8,18 +8,20 @@ import polars as pl
 
 from rlpipe.reporting.render.blocks import Figure
 from rlpipe.reporting.render.charts import (
+    DOTTED_IF_CUT,
     GREY,
     MAX_LINES,
     MAX_PANELS,
     WIDTH,
-    Spec,
     arrange,
     axis,
     dots,
+    edge_remark,
     guide,
     mark,
     names,
     panel,
+    with_edges,
 )
 from rlpipe.reporting.render.wording import cut_remark, quantity
 from rlpipe.reporting.view import View
@@ -30,7 +32,6 @@ MAX_SUBJECTS = 200
 MAX_TRIALS = 200
 
 KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads, on the link scale", "cor": "Correlations"}
-DOTTED_IF_CUT = {"condition": {"test": "datum.cut", "value": [2, 3]}, "value": [1, 0]}
 TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", *ROW_KEYS)
 
 
@@ -40,12 +41,12 @@ def forest(view: View) -> Iterator[Figure]:
         rows = named(view["estimates"].filter(pl.col("estimate").is_finite(), kind=kind))
         if rows.is_empty():
             continue
-        rows, y = _with_edges(rows), names()
+        rows, y = with_edges(rows), names()
         x = axis("lower", domain=[-1, 1]) if kind == "cor" else axis("lower", zero=True)
         bars = mark("rule", {"strokeWidth": 2}, x=x, x2="upper", y=y, strokeDash=DOTTED_IF_CUT)
         panels.append(panel(title, rows, [guide(x=0), bars, dots(x=x | {"field": "estimate"}, y=y)], WIDTH - 200))
     if panels:
-        caption = "Population estimates with their 95% intervals." + _dotted_remark(panels)
+        caption = "Population estimates with their 95% intervals." + edge_remark(panels)
         yield Figure("estimates", caption, arrange(panels, 1))
 
 
@@ -63,10 +64,10 @@ def subjects(view: View) -> Iterator[Figure]:
             dots(22 if len(rows) <= 80 else 8, x=x, y=axis("estimate")),
         ]
         title = f"{name}: {view.about['parameters'][name]['meaning']}"
-        shown = _with_edges(_thinned(ranked, MAX_SUBJECTS))
+        shown = with_edges(_thinned(ranked, MAX_SUBJECTS))
         panels.append(panel(title, shown, layers, WIDTH // 2 - 50, 190))
     if panels:
-        caption = "Each subject's estimate and 95% interval, on the natural scale." + _dotted_remark(panels)
+        caption = "Each subject's estimate and 95% interval, on the natural scale." + edge_remark(panels)
         if (n := table.select("subject", *view.by).n_unique()) > MAX_SUBJECTS:
             caption += f" Shown are {MAX_SUBJECTS} of the {n:,}, evenly spaced in rank."
         yield Figure("subjects", caption, arrange(panels, 2))
@@ -122,22 +123,3 @@ def named(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _thinned(rows: pl.DataFrame, most: int) -> pl.DataFrame:
     return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
-
-
-def _dotted_remark(panels: list[Spec]) -> str:
-    cut = any(row["cut"] for drawn in panels for row in drawn["data"]["values"])
-    return " A dotted interval runs on beyond the plot." if cut else ""
-
-
-def _with_edges(rows: pl.DataFrame) -> pl.DataFrame:
-    """Cut endless and enormous intervals short, so that the rest can be seen. Those are marked `cut`."""
-    estimate, lower, upper = pl.col("estimate"), pl.col("lower"), pl.col("upper")
-    reach = 10 * pl.max_horizontal(estimate.abs().max(), 1.0)
-    low, high = (pl.when(end.abs() < reach).then(end) for end in (lower, upper))
-    least, most = pl.min_horizontal(low.min(), estimate.min()), pl.max_horizontal(high.max(), estimate.max())
-    margin = pl.when(most > least).then((most - least) / 4).otherwise(1)
-    return rows.with_columns(
-        cut=((lower <= -reach) | (upper >= reach)).fill_null(False),
-        lower=pl.when(lower <= -reach).then(least - margin).otherwise(lower.fill_null(estimate)),
-        upper=pl.when(upper >= reach).then(most + margin).otherwise(upper.fill_null(estimate)),
-    )

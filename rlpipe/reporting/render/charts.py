@@ -15,6 +15,7 @@ WIDTH = 780
 MAX_PANELS = 12
 MAX_LINES = 8
 BLUE, ORANGE, INK, GREY = "#2166ac", "#d55e00", "#1f2933", "#8a94a0"
+DOTTED_IF_CUT = {"condition": {"test": "datum.cut", "value": [2, 3]}, "value": [1, 0]}
 THEME = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "aria": False,  # a label for every mark would double the file; the caption describes the figure
@@ -68,6 +69,25 @@ def panel(title: str, data: pl.DataFrame, layers: Sequence[Spec], width: int, he
     """Without a height, there is a line for each label."""
     size = {"width": width, "height": height or {"step": 26}}
     return {"title": title, "data": {"values": data.to_dicts()}, "layer": list(layers), **size}
+
+
+def edge_remark(panels: list[Spec], what: str = "A dotted interval") -> str:
+    cut = any(row["cut"] for drawn in panels for row in drawn["data"]["values"])
+    return f" {what} runs on beyond the plot." if cut else ""
+
+
+def with_edges(rows: pl.DataFrame) -> pl.DataFrame:
+    """Cut endless and enormous intervals short, so that the rest can be seen. Those are marked `cut`."""
+    estimate, lower, upper = pl.col("estimate"), pl.col("lower"), pl.col("upper")
+    reach = 10 * pl.max_horizontal(estimate.abs().max(), 1.0)
+    low, high = (pl.when(end.abs() < reach).then(end) for end in (lower, upper))
+    least, most = pl.min_horizontal(low.min(), estimate.min()), pl.max_horizontal(high.max(), estimate.max())
+    margin = pl.when(most > least).then((most - least) / 4).otherwise(1)
+    return rows.with_columns(
+        cut=((lower <= -reach) | (upper >= reach)).fill_null(False),
+        lower=pl.when(lower <= -reach).then(least - margin).otherwise(lower.fill_null(estimate)),
+        upper=pl.when(upper >= reach).then(most + margin).otherwise(upper.fill_null(estimate)),
+    )
 
 
 def heat_map(title: str, cells: pl.DataFrame, signed: bool = False, across: str = "", down: str = "") -> Spec:

@@ -11,6 +11,7 @@ from rlpipe.config import Compare, Config, Fit
 from rlpipe.errors import InputError, suggest
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.model import Free, Model
+from rlpipe.results import Status, is_usable
 from rlpipe.studies.compare.nesting import Nesting, count_quantities, find_nesting, ratio_tests
 from rlpipe.studies.compare.selection import TIE, select_models
 from rlpipe.studies.fit.tables import Tables
@@ -26,6 +27,7 @@ class Comparison:
     folds: int | None
     nestings: list[Nesting]
     by: Mapping[str, list[str]]
+    statuses: tuple[Status, ...]
 
     def tables(self, fits: pl.DataFrame, evidence: pl.DataFrame) -> Tables:
         """`evidence` has a row for each model, part and subject. There is nothing to say if one has no likelihood."""
@@ -58,6 +60,7 @@ class Comparison:
         back = rows.argsort(axis=None)
         verdicts = {"best": lowest.flat[back], "probability": selection.attributions.flat[back]}
         tables = {"comparison": comparison, "evidence": evidence.with_columns(**verdicts)}
+        fits = fits.with_columns(_usable=is_usable(self.statuses))
         tests = [ratio_tests(fits, nesting, self.by[nesting.smaller]) for nesting in self.nestings]
         return tables | ({"ratio_tests": pl.concat(tests, how="diagonal_relaxed")} if tests else {})
 
@@ -90,6 +93,7 @@ def plan_comparison(config: Config, models: Mapping[str, Model], listed_in: str 
         asked.folds if asked.criterion == "held_out" else None,
         _nestings(asked, settings, models),
         {name: own.by for name, own in settings.items()},
+        ESTIMATORS[method].statuses,
     )
 
 

@@ -55,15 +55,14 @@ def count_quantities(model: Model) -> int:
 def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str]) -> pl.DataFrame:
     """A row for each pair of fits: one in all, or one for each subject or part. Only sound fits that differ get a p."""
     keys = [*by, "subject"]
-    small, large = (
-        fits.filter(model=name).select(*keys, "loglik", "n_par", "status") for name in (nesting.smaller, nesting.larger)
-    )
+    fits = fits.select("model", *keys, "loglik", "n_par", "_usable")
+    small, large = fits.filter(model=nesting.smaller), fits.filter(model=nesting.larger)
     pairs = small.join(large, keys, nulls_equal=True, maintain_order="left", suffix="_large")
     table = pairs.select(
         *keys,
         statistic=2 * (pl.col("loglik_large") - pl.col("loglik")),
         df=pl.col("n_par_large") - pl.col("n_par"),
-        _sound=(pl.col("status") == "converged") & (pl.col("status_large") == "converged"),
+        _sound=pl.col("_usable") & pl.col("_usable_large"),
     )
     statistic, df = table["statistic"].to_numpy().clip(0), table["df"].to_numpy()
     p = chdtrc(df, statistic)

@@ -6,15 +6,16 @@ import torch
 
 from rlpipe.config import Fit
 from rlpipe.draws import uniform
-from rlpipe.estimators import Estimates, fit_hierarchical
+from rlpipe.estimators import ESTIMATORS, Estimates, fit_hierarchical
 from rlpipe.model import Model
+from rlpipe.results import is_usable
 
 
 def evidence_table(
     model: Model, fits: pl.DataFrame, found: Estimates, settings: Fit, seed: int, folds: int | None
 ) -> pl.DataFrame:
     """A row for each subject. A population's penalties are shared equally, so the columns add up to the fit's."""
-    converged = pl.col("status") == "converged"
+    converged = is_usable(ESTIMATORS[settings.method].statuses)
     if found.subject_fits is not None:
         return fits.select("subject", "loglik", "aic", "bic", converged=converged)
     assert found.subject_logliks is not None
@@ -40,4 +41,5 @@ def _held_out(model: Model, settings: Fit, seed: int, folds: int) -> tuple[pl.Se
     found = fit_hierarchical(model, likelihood, quick, held_out=fold == torch.arange(folds)[:, None])
     assert found.subject_logliks is not None
     logliks = found.subject_logliks[fold, torch.arange(len(fold))]
-    return pl.Series(logliks.numpy()), found.fits["status"].gather(fold.numpy()) == "converged"
+    usable = found.fits.select(is_usable(ESTIMATORS[settings.method].statuses)).to_series()
+    return pl.Series(logliks.numpy()), usable.gather(fold.numpy())
