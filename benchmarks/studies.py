@@ -10,7 +10,7 @@ import polars as pl
 from common import show
 
 import rlpipe
-from rlpipe.reporting.render.wording import quantity
+from rlpipe.wording import quantity
 
 STUDIES = Path(__file__).parents[1] / "configs/studies"
 SHORT, UNCORRELATED = ["task.n_trials=20"], ["models.delta.truth_cor=[]"]

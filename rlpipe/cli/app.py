@@ -12,8 +12,8 @@ from typer import Option
 from typer.core import TyperGroup
 
 from rlpipe.errors import InputError
-from rlpipe.reporting.render.wording import printable
 from rlpipe.reporting.terminal import escape_what_cannot_be_printed
+from rlpipe.wording import printable
 
 
 class Commands(TyperGroup):

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from rlpipe import pipeline
 from rlpipe.cli.app import app, plain_errors
 from rlpipe.errors import InputError
-from rlpipe.reporting.render.wording import printable
+from rlpipe.wording import printable
 
 CONFIG = Argument(metavar="CONFIG", help="A YAML file.", show_default=False)
 ConfigFile = Annotated[Path, CONFIG]

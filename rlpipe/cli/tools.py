@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from rlpipe.cli.app import app, plain_errors
 from rlpipe.config import json_schema
-from rlpipe.reporting.render.wording import printable
+from rlpipe.wording import printable
 
 
 @app.command()

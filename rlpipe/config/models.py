@@ -21,11 +21,14 @@ from rlpipe.config.fields import (
 )
 from rlpipe.errors import listing
 
+Method = Literal["hierarchical", "mle", "map", "em", "bayes", "abc", "rnn"]
+"""Each is a file in estimators/methods."""
+
 
 class Fit(Section):
     """How to estimate."""
 
-    method: Literal["hierarchical", "mle", "map", "em", "bayes", "abc", "rnn"] = "hierarchical"
+    method: Method = "hierarchical"
     """The estimator."""
     integration: Literal["auto", "laplace", "quadrature", "importance"] = "auto"
     """How subject effects are integrated out."""

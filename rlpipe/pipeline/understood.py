@@ -5,12 +5,7 @@ from typing import Any
 from rlpipe.config import Config
 from rlpipe.design.copies import count_subjects
 from rlpipe.estimators import ESTIMATORS, choose_integration
-from rlpipe.estimators.amortised.prior import SubjectPrior
-from rlpipe.estimators.bayes.priors import Priors
-from rlpipe.estimators.individual.cells import subject_designs
-from rlpipe.estimators.result import quantities
 from rlpipe.model import Free, Model, Spec
-from rlpipe.model.coordinates import Coordinates
 from rlpipe.pipeline.reading import describe_reading
 
 
@@ -19,7 +14,7 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
     family, trials, coded = model.spec.family, model.trials, model.trials.coded
     missed = coded.filter("missed").group_by("subject", maintain_order=True).len()
     scored, settings, predictors = coded.filter("scored"), config.fit_of(name), model.predictors
-    named = config.models[name].parameters
+    named, estimator = config.models[name].parameters, ESTIMATORS[settings.method]
     return {
         "family": family.name,
         "description": family.description,
@@ -27,8 +22,8 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
         "options": model.spec.options.model_dump(mode="json"),
         "fit": settings.model_dump(mode="json"),
         "parameters": {own: _parameter(model.spec, own, own in named) for own in model.spec.parameters},
-        "statuses": [status._asdict() for status in ESTIMATORS[settings.method].statuses],
-        "priors": _priors(first_part, settings.method),
+        "statuses": [status._asdict() for status in estimator.statuses],
+        "priors": estimator.priors(first_part, settings),
         "integration": choose_integration(first_part, settings) if predictors.effects else "none",
         "n_shared_effects": len(predictors.shared_terms),
         "columns": trials.columns,
@@ -52,21 +47,3 @@ def _parameter(spec: Spec, name: str, named_in_config: bool) -> dict[str, Any]:
         return about | {"formula": form.formula.text, "link": str(form.link)}
     why = {"why_fixed": declared.why_fixed} if declared.why_fixed and not named_in_config else {}
     return about | {"tied_to" if isinstance(form, str) else "fixed_at": form} | why
-
-
-def _priors(model: Model, method: str) -> list[dict[str, Any]]:
-    """Those that the config states, and those that the estimator supplies."""
-    if method == "bayes" and model.spec.free:
-        estimated = quantities(model.predictors, Coordinates.of(model).pairs)
-        return Priors(model).table([each for each in estimated if each.kind == "cor"]).to_dicts()
-    if ESTIMATORS[method].simulates:
-        return SubjectPrior.of(model, subject_designs(model, method)).table.to_dicts()
-    rows = []
-    for name, form in model.spec.free.items():
-        stated = form.prior if isinstance(form.prior, dict) else {None: form.prior}
-        rows += [
-            {"parameter": name, "term": term, "prior": str(prior), "scale": "link" if term else "natural"}
-            for term, prior in stated.items()
-            if prior and not (term == "sd" and ESTIMATORS[method].alone)
-        ]
-    return rows

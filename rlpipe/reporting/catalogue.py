@@ -9,7 +9,7 @@ from rlpipe.families import FAMILIES, Family, Parameter, find_family
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Heading, Note, Verbatim
 from rlpipe.reporting.render.console import show
 from rlpipe.reporting.render.markdown import markdown
-from rlpipe.reporting.render.wording import column_roles
+from rlpipe.wording import column_roles
 
 SCALING = {1: " S", -1: " / S"}
 LEGEND = (

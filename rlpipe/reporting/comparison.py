@@ -7,9 +7,9 @@ import polars as pl
 from rlpipe.errors import listing
 from rlpipe.reporting.render.blocks import Block, Figure, Grid, Note, Verdict
 from rlpipe.reporting.render.charts import WIDTH, arrange, axis, dots, guide, mark, names, panel
-from rlpipe.reporting.render.wording import MISSING, Row, count, p_value, sentence
 from rlpipe.reporting.view import MAX_PARTS, View, within
 from rlpipe.results import Results
+from rlpipe.wording import MISSING, Row, count, p_value, sentence
 
 QUESTION = "Which model do the data favour?"
 CRITERIA = {"aic": "AIC", "bic": "BIC", "held_out": "held-out deviance"}
@@ -110,7 +110,9 @@ def paragraph(results: Results) -> str:
         folds = results.run["config"]["compare"]["folds"]
         basis = f"minus twice each subject's marginal log-likelihood in a fit without their fold, one of {folds}"
     elif first.alone:
-        basis = "summed over the subjects' own fits" + (", at their posterior modes" if first.method == "map" else "")
+        basis = "summed over the subjects' own fits" + (
+            ", at their posterior modes" if first.estimator.uses_priors else ""
+        )
     else:
         basis = "from the marginal likelihood, with the penalty for the population's estimates shared among subjects"
     if criterion == "BIC":

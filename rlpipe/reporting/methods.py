@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 
+import polars as pl
+
 from rlpipe.errors import listing
 from rlpipe.estimators import ESTIMATORS
-from rlpipe.reporting import estimation, recovery, replay, study
+from rlpipe.estimators.methods.base import Account
+from rlpipe.reporting import priors, recovery, replay, study
 from rlpipe.reporting.render.blocks import Block, Facts, Note
-from rlpipe.reporting.render.wording import Row, count, sentences, settings
 from rlpipe.reporting.view import View
+from rlpipe.wording import Row, count, sentences, settings
 
 REFERENCES = {
     "Huys et al., 2011": "Huys, Q. J. M., Cools, R., Gölzer, M., Friedel, E., Heinz, A., Dolan, R. J., & Dayan, P. "
@@ -36,7 +39,7 @@ def paragraph(view: View) -> str:
     return sentences(
         _data(view),
         _model(view.about),
-        estimation.described(view),
+        _estimation(view),
         _replay(view) if "replay" in view else "",
         _one_step(view) if "one_step" in view else "",
         *(_recovery(pair) for pair in view.pairs if not pair.is_crossed),
@@ -78,6 +81,17 @@ def _model(about: Row) -> str:
     values = "restarting in each session" if "session" in about["columns"] else "carried over all of a subject's trials"
     values += f" and kept apart for each {about['columns']['context']}" if "context" in about["columns"] else ""
     return f"The model was {family}, with values {values}. Its parameters were: {forms}."
+
+
+def _estimation(view: View) -> str:
+    table = next((name for name in ("estimates", "coverage") if name in view), None)
+    if not table:
+        return "Nothing was estimated."
+    kinds = view[table].unique(["parameter", "term", "kind"])["kind"].to_list()
+    fits = view["fits"] if "fits" in view else pl.DataFrame()
+    account = Account(view.about, fits, kinds, priors.in_words(view.about))
+    separately = f"The data were fitted separately for each {listing(view.by)}." if view.by else ""
+    return sentences(separately, view.estimator.describe(account))
 
 
 def _replay(view: View) -> str:

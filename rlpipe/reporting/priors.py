@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from rlpipe.errors import listing
+from rlpipe.estimators import ESTIMATORS
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note
-from rlpipe.reporting.render.wording import Row, quantity
-
-WITHOUT_PRIORS = ("mle", "em")
+from rlpipe.wording import Row, quantity
 
 
 def summary(about: Row) -> Iterator[Block]:
@@ -23,7 +22,7 @@ def summary(about: Row) -> Iterator[Block]:
 
 
 def in_force(about: Row) -> list[Row]:
-    return [] if about["fit"]["method"] in WITHOUT_PRIORS else about["priors"]
+    return about["priors"] if ESTIMATORS[about["fit"]["method"]].uses_priors else []
 
 
 def in_words(about: Row) -> str:

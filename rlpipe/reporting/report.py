@@ -12,10 +12,10 @@ from rlpipe.reporting.recovery import confusion, gate, sweep, sweep_figures
 from rlpipe.reporting.recovery import figures as recovery_figures
 from rlpipe.reporting.render.blocks import Block, Figure, Grid, Heading, Note, Verbatim, Verdict
 from rlpipe.reporting.render.page import page_files
-from rlpipe.reporting.render.wording import Row, sentence
 from rlpipe.reporting.replay import figures as replay_figures
 from rlpipe.reporting.view import View, views
 from rlpipe.results import Results
+from rlpipe.wording import Row, sentence
 
 Answers = list[tuple[str, Verdict]]
 """Each verdict, with the model that it is about if there are several."""

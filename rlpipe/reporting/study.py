@@ -6,7 +6,7 @@ from rlpipe.config.fields import listed
 from rlpipe.errors import listing
 from rlpipe.reporting import priors
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Heading, Note, Verdict
-from rlpipe.reporting.render.wording import Row, column_roles, count, sentence, settings
+from rlpipe.wording import Row, column_roles, count, sentence, settings
 
 
 def overview(record: Row, with_skipped: bool) -> Iterator[Block]:

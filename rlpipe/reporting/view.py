@@ -20,7 +20,8 @@ class View:
         self.name, self.run, self.config = name, results.run, results.run["config"]
         self.about: dict[str, Any] = results.run["models"][name]
         self.method: str = self.about["fit"]["method"]
-        self.alone = ESTIMATORS[self.method].alone
+        self.estimator = ESTIMATORS[self.method]
+        self.alone = self.estimator.alone
         self.statuses = recorded_statuses(self.about)
         self.by: list[str] = self.about["fit"].get("by", [])
         self._results, self._part = results, dict(part or {})
@@ -47,9 +48,17 @@ class View:
         return table in self._results and not self[table].is_empty()
 
     @property
+    def has_free_parameters(self) -> bool:
+        return any("formula" in form for form in self.about["parameters"].values())
+
+    @property
     def has_posterior(self) -> bool:
-        """Whether the estimates describe a posterior: only the estimators that give one save their priors."""
-        return "priors" in self
+        return self.estimator.posterior and self.has_free_parameters
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What the estimator itself says of the fits."""
+        return self.estimator.facts(self["fits"]) if self.has_free_parameters else {}
 
     @property
     def parts(self) -> list["View"]:

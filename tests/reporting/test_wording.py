@@ -5,7 +5,7 @@ import pytest
 from rlpipe.errors import listing
 from rlpipe.reporting.render.blocks import Grid, Heading
 from rlpipe.reporting.render.markdown import markdown
-from rlpipe.reporting.render.wording import interval, number, printable, quantity
+from rlpipe.wording import interval, number, printable, quantity
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from rlpipe.errors import InputError
 from rlpipe.families import FAMILIES
 from rlpipe.pipeline import validate
 from rlpipe.pipeline.starter.proposal import Proposal
-from rlpipe.reporting.render.wording import printable
+from rlpipe.wording import printable
 
 MEANINGS = {
     "trial": "orders the rows",

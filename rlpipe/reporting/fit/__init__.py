@@ -3,18 +3,13 @@
 from collections.abc import Iterator
 
 from rlpipe.errors import listing
+from rlpipe.estimators.methods.bayes import mixed
 from rlpipe.reporting.fit import alone, estimates, posterior
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note, Verdict
-from rlpipe.reporting.render.wording import Row, count, number, quantity, sentences, with_interval
 from rlpipe.reporting.view import MAX_PARTS, View, within
 from rlpipe.results.status import CONVERGED, is_usable, status_named
+from rlpipe.wording import count, number, quantity, sentences, with_interval
 
-INTEGRATION = {
-    "quadrature": "adaptive quadrature",
-    "importance": "adaptive importance sampling",
-    "laplace": "Laplace's approximation",
-    "none": "none needed, as there are no subject effects",
-}
 MAX_SUBJECT_ROWS = 2000
 
 
@@ -28,7 +23,7 @@ def verdict(view: View) -> Verdict:
     if not status.usable:
         return Verdict("No", remarks, "bad")
     if view.has_posterior:
-        reason = f"Over the population and every subject, {posterior.mixed(fit)}."
+        reason = f"Over the population and every subject, {mixed(fit)}."
     else:
         reached = f"a log-likelihood of {_two_places(fit['loglik'])} on {count(fit['n_obs'], 'trial')}"
         if not fit["n_par"]:
@@ -45,7 +40,10 @@ def summary(view: View) -> list[Block]:
         return alone.summary(view)
     fit = view["fits"].row(0, named=True)
     facts = {"Status": f"{fit['status']}, in {fit['seconds']:.2f} s"}
-    blocks: list[Block] = [Facts(facts | (posterior.facts(fit) if view.has_posterior else _facts(fit, view.method)))]
+    if not view.has_posterior:
+        criteria = f"AIC {_two_places(fit['aic'])}, BIC {_two_places(fit['bic'])}"
+        facts["Log-likelihood"] = f"{_two_places(fit['loglik'])} ({criteria})"
+    blocks: list[Block] = [Facts(facts | view.facts)]
     if not status_named(fit["status"], view.statuses).usable:
         blocks.append(Note("Do not rely on these estimates.", "bad"))
     if "estimates" not in view:
@@ -58,18 +56,6 @@ def summary(view: View) -> list[Block]:
     return [*blocks, table, *estimates.spread_remarks(view), *estimates.open_remark(view), Note(key, "aside")]
 
 
-def _facts(fit: Row, method: str) -> dict[str, str]:
-    criteria = f"AIC {_two_places(fit['aic'])}, BIC {_two_places(fit['bic'])}"
-    facts = {"Log-likelihood": f"{_two_places(fit['loglik'])} ({criteria})"}
-    if fit.get("integration"):
-        facts["Integration"] = integration(fit)
-    if method == "em":
-        facts["Method"] = "expectation-maximisation, with Laplace's approximation for each subject"
-    if fit.get("loglik_error") is not None:
-        facts["Its error"] = integration_error(fit)
-    return facts
-
-
 def parts_left_out(view: View) -> Iterator[Note]:
     if view.alone or "fits" not in view or (rest := view["fits"][MAX_PARTS:]).is_empty():
         return
@@ -80,16 +66,6 @@ def parts_left_out(view: View) -> Iterator[Note]:
         yield Note(f"{text} Of those, {n_remarks:,} came with a caution, which is in the column `detail`.", "caution")
     else:
         yield Note(text, "aside")
-
-
-def integration(fit: Row) -> str:
-    method = INTEGRATION[fit["integration"]]
-    return f"{method}, {fit['nodes']:,.0f} nodes a subject on average" if fit["nodes"] > 1 else method
-
-
-def integration_error(fit: Row) -> str:
-    shift = "" if fit["estimate_error"] is None else f", {fit['estimate_error']:.2g} SE in the estimates"
-    return f"about {fit['loglik_error']:.2g} in the log-likelihood{shift}"
 
 
 def subject_table(view: View) -> Grid:

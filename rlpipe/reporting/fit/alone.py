@@ -5,18 +5,17 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlpipe.errors import listing
-from rlpipe.estimators import ESTIMATORS
 from rlpipe.formula import INTERCEPT
 from rlpipe.reporting.fit import simulation_based
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note, Verdict
-from rlpipe.reporting.render.wording import count, interval, number, quantity
 from rlpipe.reporting.view import MAX_PARTS, View, within
+from rlpipe.wording import count, interval, number, quantity
 
 FLAGS = {"at_bound": "an estimate on a bound", "flat": "an estimate that the data leave undetermined"}
 
 
 def verdict(view: View) -> Verdict:
-    if ESTIMATORS[view.method].simulates:
+    if view.estimator.simulates:
         return simulation_based.verdict(view)
     fits = view["fits"]
     if len(failed := fits.filter(pl.col("status") != "converged")):
@@ -40,12 +39,11 @@ def summary(view: View) -> list[Block]:
     }
     if missing := fits["loglik"].null_count():
         facts["Log-likelihood"] = "none" if missing == len(fits) else f"none in {count(missing, 'fit')}"
-    if view.method == "map":
-        facts["Log posterior"] = f"{fits['log_posterior'].sum():.2f} in all"
+    facts |= view.facts
     if fits["pseudo_r2"].count():
         pseudo_r2, accuracy = fits.select(pl.median("pseudo_r2", "accuracy")).row(0)
         facts["Median fit"] = f"pseudo-R2 {pseudo_r2:.3f}; the choices made had a mean probability of {accuracy:.3f}"
-    learned = simulation_based.prior_table(view) if ESTIMATORS[view.method].simulates else ()
+    learned = simulation_based.prior_table(view) if view.estimator.simulates else ()
     return [Facts(facts), *(_estimates(view) if "subjects" in view else ()), *learned]
 
 
@@ -83,7 +81,8 @@ def _effects(view: View) -> Iterator[Block]:
     ]
     if rows:
         yield Grid(("Term", "Median", "95% interval"), rows)
-        ends = "The interval is the sign test's." if view.method == "mle" else "A prior's pull leaves it no interval."
+        shrunk = view.estimator.uses_priors
+        ends = "A prior's pull leaves it no interval." if shrunk else "The interval is the sign test's."
         yield Note(f"The median of the subjects' terms, on the link scale. {ends}", "aside")
 
 

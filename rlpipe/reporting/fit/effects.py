@@ -19,8 +19,8 @@ from rlpipe.reporting.render.charts import (
     panel,
     with_edges,
 )
-from rlpipe.reporting.render.wording import count, cut_remark, interval, number, p_value, with_interval
 from rlpipe.reporting.view import View
+from rlpipe.wording import count, cut_remark, interval, number, p_value, with_interval
 
 MAX_ROWS = 30
 HELD = "Other factors are averaged over with equal weights, and other covariates held at their means."

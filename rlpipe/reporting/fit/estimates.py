@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlpipe.reporting.render.blocks import Note
-from rlpipe.reporting.render.wording import Row, interval, number, quantity
 from rlpipe.reporting.view import View
+from rlpipe.wording import Row, interval, number, quantity
 
 SCALES = (
     "Estimates are on the link scale; sd() is a spread, between subjects unless it names a group or smooth. "

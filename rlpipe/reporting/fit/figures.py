@@ -23,9 +23,9 @@ from rlpipe.reporting.render.charts import (
     panel,
     with_edges,
 )
-from rlpipe.reporting.render.wording import cut_remark, quantity
 from rlpipe.reporting.view import View
 from rlpipe.results import ROW_KEYS
+from rlpipe.wording import cut_remark, quantity
 
 # More marks than these would only hide each other, and swell the file.
 MAX_SUBJECTS = 200

@@ -6,14 +6,10 @@ import torch
 from rlpipe.estimators.bayes.mixing import mixing
 from rlpipe.reporting.fit import estimates
 from rlpipe.reporting.render.blocks import Grid
-from rlpipe.reporting.render.wording import Row, number
 from rlpipe.reporting.view import View
+from rlpipe.wording import number
 
 KEY = "Posterior means and 95% credible intervals. ESS is the smaller of the bulk and tail effective sample sizes."
-
-
-def facts(fit: Row) -> dict[str, str]:
-    return {"Draws": f"{chains(fit)}; {fit['divergent']:.1%} of the moves diverged"}
 
 
 def table(view: View) -> Grid:
@@ -24,14 +20,3 @@ def table(view: View) -> Grid:
     for row, (rhat, bulk, tail) in zip(view["estimates"].iter_rows(named=True), diagnostics, strict=True):
         rows += estimates.table_rows(row, number(rhat), f"{min(bulk, tail):,.0f}")
     return Grid(("Quantity", "Mean", "SD", "95% interval", "R-hat", "ESS"), rows)
-
-
-def chains(fit: Row) -> str:
-    return f"{fit['chains']} chains of {fit['draws']:,} draws, each after {fit['warmup']:,} warm-up iterations"
-
-
-def mixed(fit: Row) -> str:
-    return (
-        f"the largest R-hat was {fit['max_rhat']:.3f} and the smallest effective sample size {fit['min_ess']:,.0f} "
-        f"({fit['min_ess_tail']:,.0f} in the tails)"
-    )

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from rlpipe.errors import listing
 from rlpipe.reporting import priors
 from rlpipe.reporting.render.blocks import Block, Grid, Note, Verdict
-from rlpipe.reporting.render.wording import count, sentences, share_range
 from rlpipe.reporting.view import View
+from rlpipe.wording import count, sentences, share_range
 
 MIN_COVERAGE = 0.92  # over four standard errors below 95%, with 1,000 simulations
 

@@ -8,10 +8,10 @@ from rlpipe.errors import listing
 from rlpipe.formula import INTERCEPT
 from rlpipe.reporting import replay
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note, Verdict
-from rlpipe.reporting.render.wording import MISSING, Row, count, number, percent, quantity, sentences, share_range
 from rlpipe.reporting.view import View
 from rlpipe.studies.recovery.case import RAN_OFF
 from rlpipe.studies.recovery.coverage import wilson
+from rlpipe.wording import MISSING, Row, count, number, percent, quantity, sentences, share_range
 
 MIN_REPLICATES = 20
 MIN_COVERAGE = 0.92

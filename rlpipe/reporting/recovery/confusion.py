@@ -11,9 +11,9 @@ from rlpipe.reporting import study
 from rlpipe.reporting.recovery import MIN_REPLICATES
 from rlpipe.reporting.render.blocks import Block, Figure, Grid, Note, Verdict
 from rlpipe.reporting.render.charts import arrange, heat_map
-from rlpipe.reporting.render.wording import count, percent, sentence, share_range
 from rlpipe.reporting.view import within
 from rlpipe.results import MODEL_RECOVERY, Results
+from rlpipe.wording import count, percent, sentence, share_range
 
 QUESTION = "Can the models be told apart?"
 """Its key in the record of what was skipped."""

@@ -8,9 +8,9 @@ import polars as pl
 from rlpipe.config import Sweep
 from rlpipe.reporting.render.blocks import Block, Grid, Heading, Note, Verdict
 from rlpipe.reporting.render.markdown import markdown
-from rlpipe.reporting.render.wording import MISSING, Row, count, number, p_value, printable, quantity
 from rlpipe.reporting.view import pair_name, within
 from rlpipe.results import Results
+from rlpipe.wording import MISSING, Row, count, number, p_value, printable, quantity
 
 QUESTION = "Does the study pass its checks?"
 HEADER = ("Model", "Quantity", "Check", "Wanted", "Found", "Adjusted p")

@@ -6,10 +6,10 @@ from operator import le
 from rlpipe.errors import listing
 from rlpipe.reporting import recovery
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Note, Verdict
-from rlpipe.reporting.render.wording import Row, percent, quantity, sentences
 from rlpipe.reporting.view import View
 from rlpipe.results import part_name
 from rlpipe.studies.recovery.coverage import QUANTITY
+from rlpipe.wording import Row, percent, quantity, sentences
 
 TITLES = {"n_subjects": "Subjects", "n_trials": "Trials", "effect_scale": "Effect scale"}
 ENOUGH_POWER = 0.8

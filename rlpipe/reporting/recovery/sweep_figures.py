@@ -10,9 +10,9 @@ from rlpipe.reporting.fit.figures import named
 from rlpipe.reporting.recovery.sweep import ENOUGH_POWER, TITLES
 from rlpipe.reporting.render.blocks import Figure
 from rlpipe.reporting.render.charts import MAX_PANELS, WIDTH, Spec, arrange, axis, guide, mark, panel
-from rlpipe.reporting.render.wording import cut_remark
 from rlpipe.reporting.view import View
 from rlpipe.results import part_name
+from rlpipe.wording import cut_remark
 
 CAPTIONS = {
     "power": "How often the 95% interval left out zero, with Wilson intervals. "

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Heading, Note, Verbatim
-from rlpipe.reporting.render.wording import printable
+from rlpipe.wording import printable
 
 STYLES = {"plain": "", "aside": "dim", "good": "green", "caution": "yellow", "bad": "bold red"}
 INDENT = GAP = 2

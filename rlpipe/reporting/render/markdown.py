@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Heading, Note, Verbatim
-from rlpipe.reporting.render.wording import printable
+from rlpipe.wording import printable
 
 
 def markdown(blocks: Iterable[Block], trusted: bool = False) -> str:

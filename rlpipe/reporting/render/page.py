@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 from rlpipe.reporting.render.blocks import Block, Figure
 from rlpipe.reporting.render.charts import THEME
 from rlpipe.reporting.render.drawing import draw
-from rlpipe.reporting.render.wording import printable
+from rlpipe.wording import printable
 
 
 def page_files(sections: Mapping[str, Sequence[Block]], **values: object) -> dict[str, bytes]:

@@ -4,8 +4,8 @@ import polars as pl
 from scipy.special import bdtrc, ndtr, ndtri
 
 from rlpipe.reporting.render.blocks import Block, Grid, Note, Verdict
-from rlpipe.reporting.render.wording import MISSING, count
 from rlpipe.reporting.view import View
+from rlpipe.wording import MISSING, count
 
 MIN_SIMULATIONS = 20
 SURPRISE = 0.01

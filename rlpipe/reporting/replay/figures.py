@@ -19,8 +19,8 @@ from rlpipe.reporting.render.charts import (
     names,
     panel,
 )
-from rlpipe.reporting.render.wording import count, cut_remark, sentence
 from rlpipe.reporting.view import View
+from rlpipe.wording import count, cut_remark, sentence
 
 MAX_ROWS = 60
 AXES = {"trial": "Trial in the session", "block": "Block"}

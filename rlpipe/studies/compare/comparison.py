@@ -82,9 +82,9 @@ def plan_comparison(config: Config, models: Mapping[str, Model], listed_in: str 
                 f"{listed_in}."
             )
     method = settings[first].method
-    if not ESTIMATORS[method].comparable:
+    if not (estimator := ESTIMATORS[method]).comparable:
         raise InputError(f"{method} gives no likelihood to compare. Use method: hierarchical or mle for that.")
-    if asked.criterion == "held_out" and method != "hierarchical":
+    if asked.criterion == "held_out" and not estimator.held_out:
         message = f"held-out subjects are predicted by method: hierarchical, not {method}. Use that, or bic."
         raise InputError(message, ("criterion",))
     return Comparison(
@@ -93,14 +93,14 @@ def plan_comparison(config: Config, models: Mapping[str, Model], listed_in: str 
         asked.folds if asked.criterion == "held_out" else None,
         _nestings(asked, settings, models),
         {name: own.by for name, own in settings.items()},
-        ESTIMATORS[method].statuses,
+        estimator.statuses,
     )
 
 
 def _difference(one: Model, own: Fit, other: Model, others: Fit) -> str | None:
     if own.method != others.method:
         return f"{own.method} and {others.method} give different kinds of likelihood"
-    if own.method == "hierarchical" and (own.integration == "laplace") != (others.integration == "laplace"):
+    if ESTIMATORS[own.method].integrates and (own.integration == "laplace") != (others.integration == "laplace"):
         return "only one uses Laplace's approximation, whose error would count as evidence"
     if (responses := _responses(one)) != _responses(other):
         return f"one scores {' and '.join(responses)}, and the other {' and '.join(_responses(other))}"
@@ -151,8 +151,9 @@ def _nestings(asked: Compare, settings: Mapping[str, Fit], models: Mapping[str, 
 
 
 def _maximises_likelihood(model: Model, settings: Fit) -> bool:
-    has_priors = any(form.prior for form in model.spec.free.values())
-    return settings.method == "mle" or (settings.method == "hierarchical" and not has_priors)
+    estimator = ESTIMATORS[settings.method]
+    penalised = estimator.uses_priors and any(form.prior for form in model.spec.free.values())
+    return estimator.maximises_likelihood and not penalised
 
 
 def _as_fitted(model: Model, settings: Fit) -> Model:

@@ -6,7 +6,7 @@ import torch
 
 from rlpipe.config import Fit
 from rlpipe.draws import uniform
-from rlpipe.estimators import ESTIMATORS, Estimates, fit_hierarchical
+from rlpipe.estimators import ESTIMATORS, Estimates
 from rlpipe.model import Model
 from rlpipe.results import is_usable
 
@@ -35,11 +35,7 @@ def _held_out(model: Model, settings: Fit, seed: int, folds: int) -> tuple[pl.Se
     """Each subject's marginal log-likelihood in a population fitted without its fold, and whether that converged."""
     ranks = np.argsort(np.argsort(model.subjects))  # by label, so that every model has the same folds
     fold = torch.from_numpy(np.argsort(np.argsort(uniform(seed, "folds", ranks))) % folds)
-    choices = model.trials.coded["choice"].cast(pl.Float64).to_numpy()
-    likelihood = model.likelihood({"choice": np.tile(choices, (folds, 1))})
-    quick = settings.model_copy(update={"intervals": "wald"})
-    found = fit_hierarchical(model, likelihood, quick, held_out=fold == torch.arange(folds)[:, None])
-    assert found.subject_logliks is not None
-    logliks = found.subject_logliks[fold, torch.arange(len(fold))]
-    usable = found.fits.select(is_usable(ESTIMATORS[settings.method].statuses)).to_series()
-    return pl.Series(logliks.numpy()), usable.gather(fold.numpy())
+    predict = ESTIMATORS[settings.method].held_out
+    assert predict
+    logliks, converged = predict(model, settings, fold == torch.arange(folds)[:, None])
+    return pl.Series(logliks[fold, torch.arange(len(fold))].numpy()), pl.Series(converged[fold].numpy())
