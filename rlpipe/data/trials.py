@@ -1,9 +1,9 @@
 """Checked trials, ready for one model."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,19 @@ from rlpipe.data.messages import holding
 from rlpipe.data.names import find
 from rlpipe.errors import InputError, Key
 from rlpipe.results import ROW_KEYS
+
+
+class Displays(NamedTuple):
+    """What is shown to a family that learns about cues. Its function finds these in `p.sizes`."""
+
+    cue: int
+    """The number of cues in all."""
+    candidate: int
+    """The most that one trial shows."""
+    fewest: int
+    """The fewest that a scored trial shows."""
+    sharing: bool
+    """Whether two cues of one trial ever have the same response."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +47,7 @@ class Trials:
     """The columns of `table` that hold what the subject did or received, or were derived from such columns."""
     no_likelihood: str | None = None
     """Why the responses do not tell what was learned from, if they do not."""
-    counts: Mapping[str, int] = field(default_factory=dict)
-    """Of the cues, slots and so on, for a family that learns about the elements of what is shown."""
+    displays: Displays | None = None
     raw_behaviour: frozenset[str] = frozenset()
     """The part of `behaviour` that a response or a received payoff was computed from."""
 
@@ -46,7 +58,7 @@ class Trials:
 
     def chance(self, roles: Iterable[str]) -> NDArray[np.float64]:
         """Each row's log-likelihood under guessing among the options on offer for these responses."""
-        if self.counts:
+        if self.displays:
             return -self.coded["n_responses"].log().to_numpy()
         guess = -sum(math.log(len(self.labels[role])) for role in roles)
         return np.full(self.coded.height, guess)

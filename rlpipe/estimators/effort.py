@@ -30,7 +30,7 @@ def seconds_saved_by_gpu(model: Model, settings: Fit, n_sets: int) -> float:
     (kernel, rest), threads = _seconds(model, settings), min(model.backend.threads, MOST_THREADS)
     on_cpu = n_sets * (kernel / threads + rest / min(threads, n_sets))
     n_batches = -(-n_sets // model.sets_at_once // USUAL_CAPACITY) if _batches(settings) else n_sets
-    trials = len(model.rows) / len(model.subjects) * len(model.spec.free)
+    trials = len(model.layout.rows) / len(model.subjects) * len(model.spec.free)
     calls = ESTIMATORS[settings.method].effort(model, settings).calls
     return on_cpu - n_batches * calls * (GPU_CALL_SECONDS + trials * GPU_TRIAL_SECONDS)
 
@@ -43,5 +43,5 @@ def _batches(settings: Fit) -> bool:
 def _seconds(model: Model, settings: Fit) -> tuple[float, float]:
     """For one data set on one core: in the kernel, and outside it."""
     calls, lanes, lane_seconds = ESTIMATORS[settings.method].effort(model, settings)
-    kernel = len(model.rows) * len(model.spec.free) * KERNEL_SECONDS
+    kernel = len(model.layout.rows) * len(model.spec.free) * KERNEL_SECONDS
     return calls * lanes * kernel, calls * lanes * len(model.subjects) * lane_seconds

@@ -7,8 +7,9 @@ from pkgutil import iter_modules
 from uuid import uuid4
 
 from rlpipe.errors import InputError, suggest
+from rlpipe.families import builtin
 from rlpipe.families.base import Family, Options, State, Table, Values, family
-from rlpipe.families.cue_parts import part
+from rlpipe.families.builtin.cue_learner.parts import part
 from rlpipe.families.loading import load
 from rlpipe.families.parameters import Link, Parameter, bounded, positive, rate, real
 from rlpipe.families.rules import Categorical, Lapsing, Rule, Softmax
@@ -41,8 +42,8 @@ __all__ = [
 
 FAMILIES = {
     member.name: member
-    for module in iter_modules(__path__)
-    for member in vars(import_module(f"{__name__}.{module.name}")).values()
+    for module in iter_modules(builtin.__path__)
+    for member in vars(import_module(f"{builtin.__name__}.{module.name}")).values()
     if isinstance(member, Family)
 }
 

@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
 
-from rlpipe.config import Section
-from rlpipe.data import Layout, Needs, Trials
+from rlpipe.config import ModelConfig, Section
+from rlpipe.data import Cues, Layout, Needs, Trials
 from rlpipe.errors import InputError
 from rlpipe.families.parameters import Parameter, check_declared
 from rlpipe.families.trial import Trial
@@ -63,6 +64,12 @@ class Family:
     sees_unscored: bool = False
     """Whether the function also runs on missed and skipped trials, instead of closing over them."""
     layouts: Mapping[str, Layout] = field(default_factory=dict)
+    cues: Cues | None = None
+    """Given if it learns about the elements of what is shown, which the data must then code."""
+    configure: Callable[["Family", ModelConfig, Any, Path], "Family"] | None = None
+    """Given itself, a model's config, its options and the config's folder, the variant that they ask for."""
+    parts: tuple[Callable[..., Any], ...] = ()
+    """Functions that `step` calls and a user may have written, so that they are guarded like a user's `step`."""
     check: Callable[[Trials, Any], None] | None = None
     """Given the trials and the options, raises `InputError` if they make the model meaningless."""
     starts: Callable[[Trials, Any], Mapping[str, float]] | None = None
@@ -96,7 +103,8 @@ class Family:
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.responses, self.measures, self.outcomes, self.paid_by, self.layouts)
+        paid_by = ("choice",) if self.cues else self.paid_by  # the data give no slot: it follows from the choice
+        return Needs(self.responses, self.measures, self.outcomes, paid_by, self.layouts, self.cues)
 
 
 def family(**description: Any) -> Callable[[Step], Family]:

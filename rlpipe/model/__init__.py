@@ -1,8 +1,9 @@
 """A family bound to trials and formulas."""
 
+from rlpipe.model.checks import check_model
 from rlpipe.model.likelihood import Coded, Likelihood
 from rlpipe.model.model import Model
 from rlpipe.model.predictors import Predictors, Term
 from rlpipe.model.spec import Free, Spec, specify
 
-__all__ = ["Coded", "Free", "Likelihood", "Model", "Predictors", "Spec", "Term", "specify"]
+__all__ = ["Coded", "Free", "Likelihood", "Model", "Predictors", "Spec", "Term", "check_model", "specify"]

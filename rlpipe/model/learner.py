@@ -17,10 +17,10 @@ from rlpipe.families.base import Initial
 from rlpipe.families.loading import model_defaults
 from rlpipe.families.trial import Read, Source
 from rlpipe.formula import INTERCEPT
-from rlpipe.model.guards import Memory, Parameters, StrictTrial, own_code
 from rlpipe.model.predictors import Term
+from rlpipe.model.user_code.guards import Memory, Parameters, StrictTrial, own_code
 
-Task = Literal["likelihood", "trace", "simulate", "audit"]
+Mode = Literal["likelihood", "trace", "simulate", "audit"]
 Copy = Callable[[Tensor], Tensor]
 
 
@@ -41,8 +41,8 @@ class Structure:
 class Learner:
     """Runs the family once on zeros to find what it reads and writes; `program` then packs those in vectors."""
 
-    def __init__(self, structure: Structure, task: Task) -> None:
-        self.structure, self.task = structure, task
+    def __init__(self, structure: Structure, mode: Mode) -> None:
+        self.structure, self.mode = structure, mode
         self.code = own_code(structure.family)
         self.columns: list[tuple[Source, str]] = []
         self.scored_roles: list[str] = []
@@ -65,6 +65,10 @@ class Learner:
         self._keys = {name: self.key_names(by) for name, by in self.tables.items()}
         for key in (key for keys in self._keys.values() for key in keys):
             note("key", key)
+
+    def named(self, source: Source) -> list[str]:
+        """The columns that it reads from one source."""
+        return [name for own, name in self.columns if own == source]
 
     def key_names(self, by: str) -> list[str]:
         return [f"{by}_{slot}" for slot in range(self.structure.n_slots)] if by == "shown" else [by]
@@ -100,7 +104,7 @@ class Learner:
                 lambda source, name: copy(read(source, name)),
                 dict(self.structure.sizes),
                 family.paid_by,
-                simulating=self.task == "simulate",
+                simulating=self.mode == "simulate",
                 always_scored=not family.sees_unscored,
             )
             memory = (Memory if self.code else SimpleNamespace)(**{name: copy(x.clone()) for name, x in state.items()})
@@ -112,13 +116,13 @@ class Learner:
             return after, torch.stack(trial.log_probs).sum(), self._outputs(trial, state, coefficients)
 
     def _outputs(self, trial: Trial, state: dict[str, Tensor], like: Tensor) -> dict[str, Tensor]:
-        """What the task asks for, beside the log-likelihood."""
-        if self.task == "simulate":
+        """What the mode asks for, beside the log-likelihood."""
+        if self.mode == "simulate":
             return trial.responses | {role: trial.reward(role) for role in self.structure.family.outcomes}
-        if self.task == "audit" and isinstance(trial, StrictTrial):
+        if self.mode == "audit" and isinstance(trial, StrictTrial):
             return trial.totals()
         outputs: dict[str, Tensor] = {}
-        if self.task == "trace":
+        if self.mode == "trace":
             for name, value in (state | trial.records).items():
                 outputs |= _spread(name, _tensor(value, like))
         return outputs

@@ -60,7 +60,7 @@ class Likelihood:
 
     @cached_property
     def _prepared(self) -> tuple[Learner, Engine, Sequences]:
-        if self.simulated and self.model.trials.counts.get("sharing"):
+        if self.simulated and (displays := self.model.trials.displays) and displays.sharing:
             raise InputError(NO_LIKELIHOOD.format("a simulated response may belong to several of the cues shown"))
         self.model.require_likelihood()
         with torch.inference_mode(False), torch.enable_grad():  # the tracer needs autograd

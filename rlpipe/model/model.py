@@ -1,26 +1,23 @@
 """A family bound to trials and formulas."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rlpipe.config.fields import listed
 from rlpipe.data import Trials
 from rlpipe.data.names import matching
 from rlpipe.draws import uniform
 from rlpipe.engine import Backend, Engine, Sequences, capacity, engine_for
 from rlpipe.errors import InputError
-from rlpipe.families.trial import Source
-from rlpipe.model.audit import audit
-from rlpipe.model.learner import Learner, Structure, Task, learner_for
+from rlpipe.model.groups import Codes
+from rlpipe.model.layout import TrialLayout, run_starts
+from rlpipe.model.learner import Learner, Mode, Structure, learner_for
 from rlpipe.model.likelihood import NO_LIKELIHOOD, Coded, Likelihood
 from rlpipe.model.predictors import Array, build_predictors
 from rlpipe.model.spec import Free, Spec
@@ -38,40 +35,22 @@ class Model:
         self.spec, self.trials, self.backend = spec, trials, backend
         self.payoffs = payoffs
         """What pays in an estimator's own simulations, if not the trials' payoff columns."""
-        scored, unit = (trials.coded[name].to_numpy() for name in ("scored", "unit"))
-        self.n_obs = int(scored.sum())
-        seen = (np.bincount(unit, scored) > 0)[unit] if spec.family.sees_unscored else scored
-        self._seen = pl.Series(seen)
-        self.reads: set[str] = set()
-        """The columns of the data that it has asked for."""
-        self.rows = np.flatnonzero(seen)
-        """The rows of the trials that the family runs on, in the order in which it does."""
-
-        # Contexts share no state, so each is a sequence of its own.
-        sequence = trials.coded["sequence"].to_numpy()
-        if "context" in trials.columns:
-            context = self._column(str(trials.columns["context"])).rank("dense").to_numpy().astype(int)
-            split = sequence[self.rows] * (context.max() + 1) + context
-            order = np.argsort(split, kind="stable")
-            self.rows, self.sequences = self.rows[order], split[order]
-        else:
-            self.sequences = sequence[self.rows]
-        self._sequence_starts, self.subject_starts = _run_starts(self.sequences), _run_starts(unit[self.rows])
-        self._unit_starts = np.searchsorted(self._sequence_starts, self.subject_starts)
-        self.subjects: list[str] = trials.coded["subject"].gather(self.rows[self.subject_starts[:-1]]).to_list()
-
+        self.layout = layout = TrialLayout(trials, spec.family)
+        self.n_obs = int(trials.coded["scored"].sum())
+        self.subjects: list[str] = trials.coded["subject"].gather(layout.rows[layout.subject_starts[:-1]]).to_list()
         subject_column = str(trials.columns["subject"])
-        originals = trials.coded.get_column("original", default=trials.coded["unit"]).to_numpy()[self.rows]
-        self.predictors = build_predictors(spec.free, self._column, self.subject_starts, subject_column, originals)
-        self._in_design = sorted(self.reads)
+        originals = trials.coded.get_column("original", default=trials.coded["unit"]).to_numpy()[layout.rows]
+        self.predictors = build_predictors(spec.free, layout.column, layout.subject_starts, subject_column, originals)
+        self._in_design = sorted(layout.reads)
         """The columns behind the contexts and the formulas, with their groups, slopes and smooths."""
+        sizes = {role: len(labels) for role, labels in trials.labels.items()}
         self._structure = Structure(
             spec.family,
             spec.options,
             tuple((name, form.link if isinstance(form, Free) else form) for name, form in spec.parameters.items()),
             self.predictors.coefficients,
-            (*((role, len(labels)) for role, labels in trials.labels.items()), *trials.counts.items()),
-            trials.counts.get("candidate", len(trials.columns.get("shown", ()))),
+            tuple((sizes | (trials.displays._asdict() if trials.displays else {})).items()),
+            trials.displays.candidate if trials.displays else len(trials.columns.get("shown", ())),
         )
 
     def on(self, backend: Backend) -> "Model":
@@ -83,7 +62,8 @@ class Model:
     def sets_at_once(self) -> int:
         """How many simulated data sets there is room for in one batch."""
         room = capacity(self.backend.device)
-        return max(1, min(room * SUBJECTS_AT_ONCE // len(self.subjects), room * TRIALS_AT_ONCE // len(self.rows)))
+        n_subjects, n_rows = len(self.subjects), len(self.layout.rows)
+        return max(1, min(room * SUBJECTS_AT_ONCE // n_subjects, room * TRIALS_AT_ONCE // n_rows))
 
     def typical(self, name: str) -> float:
         """A usual value of a parameter for payoffs of this size, on the natural scale."""
@@ -139,7 +119,10 @@ class Model:
     @cached_property
     def payoff_scale(self) -> float:
         """1 for payoffs of 0 and 1 or of -1 and 1, and otherwise the median size of those that are not 0."""
-        received = [np.abs(self._coded(role)) for role in self.spec.family.outcomes]
+        received = [
+            np.abs(self.trials.coded[role].cast(pl.Float64).to_numpy()[self.layout.rows])
+            for role in self.spec.family.outcomes
+        ]
         sizes = np.concatenate([np.zeros(0), *(size[size > 0] for size in received)])
         return float(np.median(sizes)) if len(sizes) else 1.0
 
@@ -157,36 +140,9 @@ class Model:
         return self.trials.chance(self.learner("simulate").scored_roles)
 
     @cached_property
-    def keys(self) -> dict[str, NDArray[np.int64]]:
+    def keys(self) -> dict[str, Codes]:
         """For each column or role that the family keeps a table by, its rows there [key, row]."""
-        return {by: self._table_rows(by) for by in self.learner("likelihood").tables.values()}
-
-    @property
-    def covariates(self) -> list[Array]:
-        """The columns that the formulas and the family read, but for payoffs and the coding of cues."""
-        read = (name for name in self._data_columns if not name.startswith("_") and not self._payoff_named(name))
-        return [*self.predictors.columns.values(), *(self._values("data", name) for name in read)]
-
-    @property
-    def reads_payoffs(self) -> bool:
-        """Whether the family also sees what the options not chosen would have paid."""
-        return any(map(self._payoff_named, self._data_columns))
-
-    def check(self, *tasks: Task) -> None:
-        """Raise now whatever the columns that the family reads would raise later."""
-        if self.spec.family.check:
-            self.spec.family.check(self.trials, self.spec.options)
-        for task in tasks:
-            learner = self.learner(task)
-            for source, name in learner.columns:
-                if source == "data":
-                    self._values(source, name)
-            for by in learner.tables.values():
-                self._table_rows(by)
-            if "shown" in self.trials.columns and "shown" not in learner.tables.values() and not self.trials.counts:
-                raise InputError("this family keeps a value for each slot, so it cannot use `shown`. Remove that role.")
-            if task == "likelihood" and learner.code and not self.why_no_likelihood:
-                audit(self.on(replace(self.backend, device="cpu")), learner.code)
+        return {by: self.layout.table_keys(by) for by in self.learner("likelihood").tables.values()}
 
     @property
     def why_no_likelihood(self) -> str | None:
@@ -194,8 +150,9 @@ class Model:
 
     @cached_property
     def why_no_simulation(self) -> str | None:
-        tables = self.learner("simulate").tables.values()
-        for name in (*self._data_columns, *self._in_design, *(str(self.trials.columns.get(by, by)) for by in tables)):
+        learner = self.learner("simulate")
+        tables = (str(self.trials.columns.get(by, by)) for by in learner.tables.values())
+        for name in (*learner.named("data"), *self._in_design, *tables):
             if not self.trials.behaviour.isdisjoint(matching(name, self.trials.table.columns)):
                 return (
                     f"it reads column '{name}', which holds what the real subject did or received. In a model of your "
@@ -221,9 +178,8 @@ class Model:
         if self.why_no_simulation:
             raise InputError(f"{self.spec.family.name} cannot be simulated: {self.why_no_simulation}")
         unit = self.trials.coded["unit"].to_numpy()
-        keys = np.asarray(replicates)[:, None], unit, np.arange(len(unit)) - _run_starts(unit)[unit]
-        columns = self.learner("simulate").columns
-        draws = {name: uniform(seed, f"response {name}", *keys) for source, name in columns if source == "draw"}
+        keys = np.asarray(replicates)[:, None], unit, np.arange(len(unit)) - run_starts(unit)[unit]
+        draws = {name: uniform(seed, f"response {name}", *keys) for name in self.learner("simulate").named("draw")}
         simulated = self.run("simulate", coefficients, {**(schedule or {}), **draws})
         del simulated["loglik"]
         missed = self.trials.coded["missed"].arg_true().to_numpy()
@@ -232,95 +188,43 @@ class Model:
         # The schedule goes along, so that a refit sees the same payoffs.
         return dict(schedule or {}) | simulated
 
-    def run(self, task: Task, coefficients: Tensor, given: Coded | None = None) -> dict[str, Array]:
-        """`loglik` and the task's outputs [data set, row], at coefficients [data set, subject, coefficient].
+    def run(self, mode: Mode, coefficients: Tensor, given: Coded | None = None) -> dict[str, Array]:
+        """`loglik` and the mode's outputs [data set, row], at coefficients [data set, subject, coefficient].
 
         They are NaN on the rows that the family does not see.
         """
-        learner, engine, data = self.prepare(task, len(coefficients), given)
+        learner, engine, data = self.prepare(mode, len(coefficients), given)
         values = engine.outputs(data, coefficients.flatten(0, 1)).unflatten(0, (len(coefficients), -1)).numpy()
-        if not isinstance(self._selection, slice):
-            seen, values = values, np.full((len(values), self.trials.coded.height, values.shape[2]), math.nan)
-            values[:, self.rows] = seen
+        values = self.layout.scatter(values)
         return {name: values[:, :, k] for k, name in enumerate(["loglik", *learner.outputs])}
 
-    def learner(self, task: Task) -> Learner:
-        return learner_for(self._structure, task)
+    def learner(self, mode: Mode) -> Learner:
+        return learner_for(self._structure, mode)
 
-    def prepare(self, task: Task, n_sets: int = 1, given: Coded | None = None) -> tuple[Learner, Engine, Sequences]:
+    def prepare(self, mode: Mode, n_sets: int = 1, given: Coded | None = None) -> tuple[Learner, Engine, Sequences]:
         """`given` replaces columns of the trials."""
-        learner, given = self.learner(task), given or {}
+        learner, given = self.learner(mode), given or {}
         keys = {
             name: key for by, own in self.keys.items() for name, key in zip(learner.key_names(by), own, strict=True)
         }
-        device, shape = self.backend.device, (n_sets, len(self.rows), len(learner.columns))
-        rows = torch.empty(shape, dtype=torch.float64, device=device)
+        layout, device = self.layout, self.backend.device
+        made: dict[str, Mapping[str, Array | Codes]] = {"design": self.predictors.columns, "key": keys}
+        rows = torch.empty(n_sets, len(layout.rows), len(learner.columns), dtype=torch.float64, device=device)
         for k, (source, name) in enumerate(learner.columns):
-            coded = self._payoff_named(name) if source == "data" else name if source in ("coded", "draw") else None
+            coded = layout.payoff_named(name) if source == "data" else name if source in ("coded", "draw") else None
             if coded and coded in given:
-                rows[:, :, k] = torch.tensor(given[coded][:, self._selection], device=device).nan_to_num_(-1)
+                rows[:, :, k] = torch.tensor(layout.gather(given[coded]), device=device).nan_to_num_(-1)
+            elif source in made:
+                rows[:, :, k] = rows.new_tensor(made[source][name])
             else:
-                rows[:, :, k] = rows.new_tensor(keys[name] if source == "key" else self._values(source, name))
-        data = Sequences(rows.flatten(0, 1), _tile(self._sequence_starts, n_sets), _tile(self._unit_starts, n_sets))
-        return learner, self.engine(task), data
+                rows[:, :, k] = rows.new_tensor(layout.numbers(name) if source == "data" else layout.coded(name))
+        return learner, self.engine(mode), layout.packed(rows)
 
-    def engine(self, task: Task) -> Engine:
+    def engine(self, mode: Mode) -> Engine:
         # Rounded up, so that data sets share kernels.
         sizes = {by: 1 << int(codes.max()).bit_length() for by, codes in self.keys.items()}
-        return engine_for(self.learner(task).program(sizes), self.backend, differentiate=task == "likelihood")
+        return engine_for(self.learner(mode).program(sizes), self.backend, differentiate=mode == "likelihood")
 
     def require_likelihood(self) -> None:
         if self.why_no_likelihood:
             raise InputError(self.why_no_likelihood)
-
-    @property
-    def _data_columns(self) -> list[str]:
-        return [name for source, name in self.learner("simulate").columns if source == "data"]
-
-    def _payoff_named(self, column: str) -> str | None:
-        """What a schedule calls this column, if it holds an option's payoff."""
-        found = matching(column, self.trials.table.columns)
-        for role in self.spec.family.outcomes:
-            if isinstance(names := self.trials.columns[role], list) and found and found[0] in names:
-                return f"{role}_{names.index(found[0])}"
-        return None
-
-    def _values(self, source: Source, name: str) -> Array:
-        if source == "design":
-            return self.predictors.columns[name]
-        if source == "data" and not (name.startswith("_") and name in self.trials.coded):
-            return self._column(name, numeric=True).cast(pl.Float64).to_numpy()
-        return np.nan_to_num(self._coded(name), nan=-1)  # only on unscored trials, where it is masked
-
-    def _coded(self, name: str) -> Array:
-        return self.trials.coded[name].cast(pl.Float64).to_numpy()[self.rows]
-
-    def _column(self, name: str, numeric: bool = False) -> pl.Series:
-        self.reads.add(name)
-        return self.trials.column(name, numeric=numeric, rows=self._seen).gather(self.rows)
-
-    def _table_rows(self, by: str) -> NDArray[np.int64]:
-        """[key, row]: the labels in a role's columns, or in one column, numbered within each sequence."""
-        names = self.trials.columns.get(by, by)
-        if by == "shown" and self.trials.counts:
-            labels = [pl.Series(self._coded(f"_cue_{k}")) for k in range(self._structure.n_slots)]
-        else:
-            labels = [self._column(name).cast(pl.String) for name in listed(names)]
-        stacked = pl.DataFrame({"label": pl.concat(labels), "sequence": np.tile(self.sequences, len(labels))})
-        codes = stacked.select(pl.col("label").rank("dense").over("sequence") - 1).to_series().to_numpy()
-        return codes.astype(np.int64).reshape(len(labels), -1)
-
-    @cached_property
-    def _selection(self) -> NDArray[np.int64] | slice:
-        """`rows`, as a slice if it is all of them in order, which saves copying each simulated column."""
-        return slice(None) if np.array_equal(self.rows, np.arange(self.trials.coded.height)) else self.rows
-
-
-def _run_starts(labels: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Where each run of equal labels begins, and then where the last one ends."""
-    return np.concatenate([[0], np.flatnonzero(np.diff(labels)) + 1, [len(labels)]])
-
-
-def _tile(starts: NDArray[np.int64], count: int) -> Tensor:
-    shifted = starts[:-1] + starts[-1] * np.arange(count)[:, None]
-    return torch.from_numpy(np.append(shifted, starts[-1] * count))

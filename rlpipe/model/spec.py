@@ -8,7 +8,6 @@ from pathlib import Path
 from rlpipe.config import ModelConfig, ParameterConfig, validated
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.families import Family, Link, Options, Parameter, find_family
-from rlpipe.families.cue_learner import CueFamily
 from rlpipe.formula import Formula, parse_formula
 from rlpipe.model.distributions import Distribution, parse_distribution
 
@@ -42,8 +41,8 @@ def specify(config: ModelConfig, folder: Path = Path()) -> Spec:
         family = find_family(config.family, folder)
     with under("options"):
         options = validated(family.options, config.options)
-    if isinstance(family, CueFamily):
-        family = family.configured(config, options, folder)
+    if family.configure:
+        family = family.configure(family, config, options, folder)
     for section in ("parameters", "truth"):
         for name in getattr(config, section):
             check_parameter(name, family, section, name)

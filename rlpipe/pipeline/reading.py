@@ -65,7 +65,7 @@ def _described_covariates(model: Model) -> dict[str, dict[str, Any]]:
 def _covariates(model: Model) -> list[str]:
     """The columns that it reads beside the subject and the responses and payoffs."""
     played = (names for role, names in model.trials.columns.items() if role in ("subject", *model.spec.family.outcomes))
-    return sorted(set(_columns(model, model.reads)).difference(*map(listed, played)))
+    return sorted(set(_columns(model, model.layout.reads)).difference(*map(listed, played)))
 
 
 def _columns(model: Model, names: Iterable[str]) -> list[str]:

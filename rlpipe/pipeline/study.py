@@ -16,7 +16,7 @@ from rlpipe.design.task_table import task_table
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
 from rlpipe.estimators import ESTIMATORS, Quantity, choose_integration
-from rlpipe.model import Model, Spec, specify
+from rlpipe.model import Model, Spec, check_model, specify
 from rlpipe.pipeline.reading import check_readings
 from rlpipe.studies.population import Population
 from rlpipe.studies.recovery.truth import is_complete, make_truth
@@ -123,7 +123,7 @@ class Study:
             payoffs = partial(draw_schedule, make_task(config.task, trials))
         with under("models", name):
             model = Model(self.specs[name], trials, self.backend, payoffs)
-            model.check("likelihood")
+            check_model(model)
         with under(*(("models", name) if self.config.models[name].fit else ()), "fit", "integration"):
             choose_integration(model, self.config.fit_of(name))
         return model

@@ -18,7 +18,7 @@ from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, estimate
 from rlpipe.estimators.amortised.abc import summaries
-from rlpipe.estimators.amortised.history import BANK, OUTCOME, Onlooker
+from rlpipe.estimators.amortised.history import BANK, OUTCOME, Features
 from rlpipe.estimators.amortised.prior import SubjectPrior
 from rlpipe.estimators.individual.cells import subject_designs
 from rlpipe.model import Likelihood
@@ -132,7 +132,7 @@ def test_the_seed_decides_the_result(method):
 @given(st.integers(0, 1000))
 def test_the_bank_of_learners_matches_a_plain_loop(seed):
     model = build(frame := random_trials(seed))
-    seen = Onlooker(model.likelihood()).histories()
+    seen = Features(model.likelihood()).histories()
     assert seen.lengths.tolist() == frame["id"].unique_counts().to_list()
     for k, (_, up, down, decay) in (item for item in enumerate(BANK) if item[1][0] == OUTCOME):
         expected = []
@@ -147,7 +147,7 @@ def test_the_bank_of_learners_matches_a_plain_loop(seed):
 
 
 def test_a_subjects_summaries_ignore_the_other_subjects():
-    seen = Onlooker(build(random_trials(n_subjects=12, longest=40)).likelihood()).histories()
+    seen = Features(build(random_trials(n_subjects=12, longest=40)).likelihood()).histories()
     own = zip(seen.trials.split(seen.lengths.tolist()), seen.lengths.split(1), strict=True)
     alone = torch.cat([summaries(type(seen)(trials, length, seen.n_signals)) for trials, length in own])
     torch.testing.assert_close(summaries(seen), alone, atol=1e-4, rtol=1e-3)
@@ -195,7 +195,7 @@ def test_a_subject_unlike_any_simulation_is_flagged():
 def test_simulations_do_not_give_away_the_hidden_cue():
     model = build(shared_responses(), **LATENT)
     simulated = model.simulate(torch.zeros(2, 6, 2, dtype=torch.float64), [1, 2], 1)
-    whole, bare = (Onlooker(Likelihood(model, x)).histories() for x in (simulated, {"choice": simulated["choice"]}))
+    whole, bare = (Features(Likelihood(model, x)).histories() for x in (simulated, {"choice": simulated["choice"]}))
     assert torch.equal(whole.trials, bare.trials)
 
 

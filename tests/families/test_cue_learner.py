@@ -15,6 +15,7 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.config import load_config
 from rlpipe.design.schedule import simulated_table
+from rlpipe.model import check_model
 from rlpipe.pipeline.fingerprints import Fingerprints
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
@@ -222,10 +223,10 @@ def test_every_part_can_be_replaced(tmp_path):
 
     free = learner(frame, {}, cues=COLOURS, parts=parts)
     assert set(free.spec.free) == {"eta", "loss_aversion"}
-    free.check("likelihood")
+    check_model(free)
     assert_engines_agree(free)
     with pytest.raises(InputError, match=r"parts\.py:15: .*torch.maximum"):
-        learner(frame, parts={"utility": f"{tmp_path}/parts.py:broken"}).check("likelihood")
+        check_model(learner(frame, parts={"utility": f"{tmp_path}/parts.py:broken"}))
 
 
 def test_the_part_in_the_manual_is_recovered_and_watched_for_edits(tmp_path):

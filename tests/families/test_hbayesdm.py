@@ -8,6 +8,7 @@ import torch
 from support import build
 
 from rlpipe.families import FAMILIES
+from rlpipe.model import check_model
 
 
 def renamed(**ours):
@@ -43,7 +44,7 @@ def test_log_likelihoods(shared, name):
     free = {parameter: {"formula": "~ 1", "link": "identity"} for parameter in values[0]}
     path = shared / "data/hbayesdm" / rows[0]["data_file"]
     model = build(path, free, name, columns={}, data_keys={"layout": "hbayesdm"})
-    model.check("likelihood")
+    check_model(model)
     units = torch.tensor([model.subjects.index(str(row["subject"])) for row in rows])
     lanes = [[[p[parameter]] for parameter, _ in model.predictors.coefficients] for p in values]
     found = model.likelihood()(units, torch.tensor(lanes, dtype=torch.float64))[0][:, 0]

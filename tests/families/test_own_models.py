@@ -14,6 +14,7 @@ from support import EAGER, FUSED, POOLED, assert_engines_agree, build, evaluate,
 import rlpipe
 from rlpipe import InputError
 from rlpipe.families import Options, Softmax, family, find_family, positive
+from rlpipe.model import check_model
 
 HEAD = """\
 import math, random
@@ -75,7 +76,7 @@ DELTA_RULES = {
 @pytest.mark.parametrize("case", DELTA_RULES)
 def test_ways_to_write_the_delta_rule(tmp_path, case):
     model = build(TRIALS, POOLED, write(tmp_path, *DELTA_RULES[case]))
-    model.check("likelihood")
+    check_model(model)
     torch.testing.assert_close(at_a_point(model), at_a_point(build(TRIALS, POOLED)), rtol=1e-10, atol=1e-10)
     assert_engines_agree(model)
 
@@ -128,7 +129,7 @@ def test_a_mistake_is_blamed_on_its_line(tmp_path, case):
     line = next((n for n, text in enumerate(lines, 8) if text.endswith("#")), 6)
     for backend in (FUSED, EAGER) if case in ("if", "hidden item", "NaN") else (FUSED,):
         with pytest.raises(InputError, match=rf"model\.py:{line}: .*{remedy}"):
-            build(TRIALS, POOLED, write(tmp_path, *lines), backend).check("likelihood")
+            check_model(build(TRIALS, POOLED, write(tmp_path, *lines), backend))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from rlpipe import InputError
 from rlpipe.config import load_config
 from rlpipe.design.schedule import with_subjects
 from rlpipe.families import Softmax, family, rate
-from rlpipe.model import Model
+from rlpipe.model import Model, check_model
 from rlpipe.pipeline.study import Study
 
 MLE, WALD = {"method": "mle"}, {"intervals": "wald"}
@@ -143,9 +143,9 @@ def test_a_level_found_only_on_missed_trials(learners):
         "Intercept",
         "speed[speed 1]",
     ]
-    build(data, {"forget": "~ speed"}, forgets_when_idle).check("likelihood")
+    check_model(build(data, {"forget": "~ speed"}, forgets_when_idle))
     with pytest.raises(InputError, match="speed occurs only on missed or skipped trials, where alpha"):
-        build(data, {"alpha": "~ speed"}, forgets_when_idle).check("likelihood")
+        check_model(build(data, {"alpha": "~ speed"}, forgets_when_idle))
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def is_outcome(name: str) -> bool:
 def check_pairing(reading: Reading) -> None:
     trials, shown = reading.trials, reading.names("shown")
     options = None if "state2" in trials.labels else trials.labels.get("slot", trials.labels["choice"])
-    if options and len(shown) == len(options) and not trials.counts:
+    if options and len(shown) == len(options) and not trials.displays:
         _check_names(options, shown, "shown")
     for role in reading.outcomes:
         columns = reading.names(role)

@@ -19,7 +19,7 @@ from rlpipe.data.coding.roles import Role, assign, layout_of
 from rlpipe.data.messages import Problems, places
 from rlpipe.data.needs import Cues, Needs
 from rlpipe.data.table import Table
-from rlpipe.data.trials import Trials
+from rlpipe.data.trials import Displays, Trials
 from rlpipe.errors import InputError, under
 
 
@@ -29,10 +29,10 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
     problems = Problems()
     with problems.noted():
         keys, order = arrange(frame, roles, session, data.session_order)
-    counts: dict[str, int] = {}
+    displays = None
     if needs.cues:
         problems.raise_any()
-        coded, labels, counts = _code_objects(frame, data, roles, needs.cues, model)
+        coded, labels, displays = _code_objects(frame, data, roles, needs.cues, model)
     else:
         coded, labels = _code(frame, data, roles, needs, problems)
     problems.raise_any()
@@ -63,14 +63,14 @@ def bind(table: Table, data: Data, own: Columns, needs: Needs, model: str) -> Tr
         no_likelihood=no_likelihood,
         behaviour=behaviour,
         raw_behaviour=raw,
-        counts=counts,
+        displays=displays,
     )
 
 
 def _code(
     frame: pl.DataFrame, data: Data, roles: dict[str, Role], needs: Needs, problems: Problems
 ) -> tuple[pl.DataFrame, dict[str, list[Any]]]:
-    """Flags, responses and payoffs in file order. A response that cannot be read counts as missed, so that
+    """Flags, responses and payoffs in file order. A response that cannot be read displays as missed, so that
     the other checks still run."""
     choices, labels = {}, {}
     for name, n_options in needs.responses.items():
@@ -103,19 +103,19 @@ def _code(
 
 def _code_objects(
     frame: pl.DataFrame, data: Data, roles: dict[str, Role], cues: Cues, model: str
-) -> tuple[pl.DataFrame, dict[str, list[Any]], dict[str, int]]:
+) -> tuple[pl.DataFrame, dict[str, list[Any]], Displays]:
     """The same for displays of objects, where it is the chosen cue's slot that pays."""
     objects = code_objects(frame, roles, cues, data.labels_of("choice"), data.missing, ("models", model, "options"))
     missed = objects.choice.is_null()
     scored = _scored(frame, data.skip, missed)
-    coded, counts = objects.code(frame, roles["choice"], scored)
+    coded, displays = objects.code(frame, roles["choice"], scored)
     slot = coded["slot"].set(missed, None)
     received, *payoffs = code_payoffs(frame, "reward", roles["reward"], slot, len(objects.empty), scored)
     if payoffs:
         received = received.set(coded["hidden"], None)
     payoffs = [payoff.set(empty, 0.0) for payoff, empty in zip(payoffs, objects.empty, strict=False)]
     coded = coded.with_columns(objects.choice, received, *payoffs, missed=missed, scored=scored)
-    return coded, objects.labels, counts
+    return coded, objects.labels, displays
 
 
 def _scored(frame: pl.DataFrame, expression: str | None, missed: pl.Series) -> pl.Series:

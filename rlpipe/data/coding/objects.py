@@ -16,6 +16,7 @@ from rlpipe.data.coding.responses import code_choices, meaning_of
 from rlpipe.data.coding.roles import Role
 from rlpipe.data.messages import holding, places, some
 from rlpipe.data.needs import Cues
+from rlpipe.data.trials import Displays
 from rlpipe.errors import InputError, Key, suggest
 
 Meaning = float | str
@@ -33,8 +34,8 @@ class Objects:
     """For each slot, the rows on which it shows nothing."""
     n_cues: int
 
-    def code(self, frame: pl.DataFrame, action: Role, scored: pl.Series) -> tuple[pl.DataFrame, dict[str, int]]:
-        """The candidates' columns, the first of them that fits the action, and whether others do too; and counts."""
+    def code(self, frame: pl.DataFrame, action: Role, scored: pl.Series) -> tuple[pl.DataFrame, Displays]:
+        """The candidates' columns, the first of them that fits the action, and whether others do too."""
         cues, slots, responses = np.moveaxis(self.candidates, 2, 0)
         fits = responses == self.choice.fill_null(-2).to_numpy()[:, None]
         if (absent := pl.Series(~fits.any(1)) & scored).any():
@@ -45,12 +46,8 @@ class Objects:
             )
         first, rows = fits.argmax(1), scored.to_numpy()
         ordered = np.sort(responses[rows], 1)
-        counts = {
-            "cue": self.n_cues,
-            "candidate": cues.shape[1],
-            "fewest": int((cues[rows] >= 0).sum(1).min(initial=cues.shape[1])),
-            "sharing": int(((np.diff(ordered) == 0) & (ordered[:, 1:] >= 0)).any()),
-        }
+        fewest = int((cues[rows] >= 0).sum(1).min(initial=cues.shape[1]))
+        sharing = bool(((np.diff(ordered) == 0) & (ordered[:, 1:] >= 0)).any())
         columns = {
             f"_{name}_{k}": self.candidates[:, k, f] for f, name in enumerate(FIELDS) for k in range(cues.shape[1])
         }
@@ -60,7 +57,7 @@ class Objects:
             "n_responses": (np.diff(np.sort(responses, 1), prepend=-1) > 0).sum(1),
             "hidden": (fits.sum(1) > 1) & rows,
         }
-        return pl.DataFrame(columns), counts
+        return pl.DataFrame(columns), Displays(self.n_cues, cues.shape[1], fewest, sharing)
 
 
 def code_objects(

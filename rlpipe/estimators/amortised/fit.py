@@ -19,7 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from rlpipe.config import Fit
 from rlpipe.draws import normal
 from rlpipe.errors import InputError
-from rlpipe.estimators.amortised.history import Histories, Onlooker
+from rlpipe.estimators.amortised.history import Features, Histories
 from rlpipe.estimators.amortised.prior import SubjectPrior
 from rlpipe.estimators.individual.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
 from rlpipe.estimators.individual.fit import cell_table, parameter_names, statuses, summarise_subjects
@@ -125,7 +125,7 @@ def simulations(
         scores = normal(seed, "prior", *keys)
         schedule = model.payoffs(model.trials, replicates, seed) if model.payoffs else None
         simulated = model.simulate(prior.terms(scores) @ model.predictors.loadings[0].T, replicates, seed, schedule)
-        yield Onlooker(model.likelihood(simulated)).histories(), scores.flatten(0, 1)
+        yield Features(model.likelihood(simulated)).histories(), scores.flatten(0, 1)
 
 
 def _outlier_test(simulated: Histories) -> Callable[[Histories], Tensor]:
@@ -146,7 +146,7 @@ def _estimates(
     predictors, sizes = model.predictors, [len(design.terms) for design in designs]
     loadings = predictors.loadings[0]
     averages = predictors.averages @ loadings
-    observed = Onlooker(data).histories()
+    observed = Features(data).histories()
     by_set = []
     for subjects in observed.split(data.n_sets):  # one at a time, so that not even rounding depends on the batch
         scores = learned.posterior(subjects)

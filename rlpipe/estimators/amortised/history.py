@@ -1,4 +1,4 @@
-"""What an onlooker sees of each trial, in a form that is the same for every family.
+"""Features of each trial for simulation-based inference, in a form that is the same for every family.
 
 A bank of plain learners, none of them the model, watches the choices and outcomes. Each holds a weighted mean of an
 option's earlier outcomes or choices, and gives one *signal* a trial: how far it favoured the option chosen. Only what
@@ -65,7 +65,7 @@ class Histories:
         return self.trials[firsts + torch.minimum(steps, lengths - 1)].float(), ((steps < lengths) / lengths)[..., None]
 
 
-class Options(NamedTuple):
+class ChoiceSet(NamedTuple):
     """One way to see each trial as a choice among items. Each field is [data set or 1, row, option or 1]."""
 
     items: Tensor
@@ -76,29 +76,35 @@ class Options(NamedTuple):
     paid: Tensor
 
 
-class Onlooker:
+class Features:
     """Reads the scored rows of some data sets. Its arrays are [data set or 1, row, ...]."""
 
     def __init__(self, data: Likelihood) -> None:
         self.data, self.model, self.family = data, data.model, data.model.spec.family
-        self.scored = self.model.trials.coded["scored"].to_numpy()[self.model.rows]
-        self.sequences = torch.from_numpy(np.unique(self.model.sequences[self.scored], return_inverse=True)[1])
+        self.scored = self.model.trials.coded["scored"].to_numpy()[self.model.layout.rows]
+        self.sequences = torch.from_numpy(np.unique(self.model.layout.sequences[self.scored], return_inverse=True)[1])
         self.position = torch.arange(len(self.sequences)) - torch.searchsorted(self.sequences, self.sequences)
+        self.reads = [name for name in self.model.learner("simulate").named("data") if not name.startswith("_")]
+        """The columns of the data that the family reads, but for the coding of cues."""
 
     def histories(self) -> Histories:
-        views, habits = self._among_cues() if self.model.trials.counts else self._among_options()
+        displays = self.model.trials.displays
+        views, habits = self._among_cues(displays.candidate) if displays else self._among_options()
         favours, prospects = zip(*map(self._watch, views), strict=True)
         outcome = (views[0].chosen * views[0].paid).sum(2, keepdim=True)
         measures = [self._column(role).clamp(min=1e-6).log() for role in self.family.measures]
         signals = [*favours, *habits, outcome, *measures]
-        covariates = (torch.from_numpy(x[None, self.scored, None]) for x in self.model.covariates)
+        layout = self.model.layout
+        read = (layout.numbers(name) for name in self.reads if not layout.payoff_named(name))
+        columns = *self.model.predictors.columns.values(), *read
+        covariates = (torch.from_numpy(x[None, self.scored, None]) for x in columns)
         scaled = (((x - x.mean()) / x.std()).float() for x in covariates if x.max() > x.min())
         circumstances = [10 / (10 + self.position[None, :, None]), prospects[0], *measures, *scaled]
         trials = torch.cat([x.expand(self.data.n_sets, -1, -1) for x in (*signals, *circumstances)], 2)
         lengths = self._column("unit").unique(return_counts=True)[1].repeat(self.data.n_sets)
         return Histories(trials.flatten(0, 1).clamp(-50, 50).half(), lengths, sum(x.shape[2] for x in signals))
 
-    def _among_options(self) -> tuple[list[Options], list[Tensor]]:
+    def _among_options(self) -> tuple[list[ChoiceSet], list[Tensor]]:
         """The ways to see a trial, and signals of which responses were made."""
         labels, paid = self.model.trials.labels, self._net()
         made = [(self._column(role) == torch.arange(len(labels[role]))).float() for role in self.family.responses]
@@ -107,8 +113,8 @@ class Onlooker:
         for by, codes in self.model.keys.items():
             keys = torch.from_numpy(codes.T[None, self.scored])
             items.append(keys if by == "shown" and len(codes) == count else keys[..., :1] * count + torch.arange(count))
-        views = [Options(own, torch.ones(1, 1, count), first, first, paid) for own in items]
-        if self.model.reads_payoffs and len(made) == 1:
+        views = [ChoiceSet(own, torch.ones(1, 1, count), first, first, paid) for own in items]
+        if any(map(self.model.layout.payoff_named, self.reads)) and len(made) == 1:
             views.append(views[0]._replace(credited=views[0].offered, paid=self._payoffs(count)))
         # A model-based learner credits the first choice that usually leads to where the outcome came from.
         views += [views[0]._replace(credited=later) for later in made[1:-1] if later.shape[2] == count]
@@ -116,14 +122,14 @@ class Onlooker:
             before, last = made[-2:]
             offered = before.repeat_interleave(last.shape[2], 2)
             both = offered * last.repeat(1, 1, before.shape[2])
-            views.append(Options(torch.arange(both.shape[2])[None, None], offered, both, both, paid))
+            views.append(ChoiceSet(torch.arange(both.shape[2])[None, None], offered, both, both, paid))
         return views, [x[..., 1 : MAX_OPTIONS + 1] - 1 / x.shape[2] for x in made]
 
-    def _among_cues(self) -> tuple[list[Options], list[Tensor]]:
+    def _among_cues(self, n_candidates: int) -> tuple[list[ChoiceSet], list[Tensor]]:
         """Cues that share the response made share the credit, each for what its own slot pays."""
         trials = self.model.trials
         cues, slots, responses = (
-            torch.cat([self._column(f"_{field}_{k}") for k in range(trials.counts["candidate"])], 2).long()
+            torch.cat([self._column(f"_{field}_{k}") for k in range(n_candidates)], 2).long()
             for field in ("cue", "slot", "response")
         )
         fits = responses == self._column("choice")
@@ -138,9 +144,9 @@ class Onlooker:
             for x in (slots[0], responses[0])
         )
         habits = [excess[..., 1 : MAX_OPTIONS + 1], *((x * (self.position > 0))[..., None] for x in repeats)]
-        return [Options(cues + 1, offered, chosen, chosen, paid)], habits
+        return [ChoiceSet(cues + 1, offered, chosen, chosen, paid)], habits
 
-    def _watch(self, view: Options) -> tuple[Tensor, Tensor]:
+    def _watch(self, view: ChoiceSet) -> tuple[Tensor, Tensor]:
         """Each learner's value of the option chosen, less its mean over those offered; and the first one's mean."""
         follows, up, down, decay = torch.tensor(BANK).T
         n_sets, n_rows = self.data.n_sets, len(self.position)
@@ -171,4 +177,5 @@ class Onlooker:
         return (net / self.model.payoff_scale).asinh()
 
     def _column(self, name: str) -> Tensor:
-        return torch.from_numpy(self.data.column(name)[:, self.model.rows[self.scored], None]).float().nan_to_num()
+        rows = self.model.layout.rows[self.scored]
+        return torch.from_numpy(self.data.column(name)[:, rows, None]).float().nan_to_num()

@@ -54,7 +54,8 @@ class Cells:
             matrix = np.stack(list(design.columns.values()), 1)
             rows, firsts = np.unique(matrix, return_index=True, axis=0)
             anchors = rows[np.sort(qr(np.linalg.qr(rows)[0].T, pivoting=True, mode="r")[1][: rows.shape[1]])]
-            met = np.stack([x.T @ x for x in np.split(matrix @ np.linalg.inv(anchors), model.subject_starts[1:-1])])
+            by_subject = np.split(matrix @ np.linalg.inv(anchors), model.layout.subject_starts[1:-1])
+            met = np.stack([x.T @ x for x in by_subject])
             sizes, directions = np.linalg.eigh(met)
             unmet = directions * (sizes < 1e-12 * sizes[:, -1:] + 1e-300)[:, None] @ directions.mT
         labels = None

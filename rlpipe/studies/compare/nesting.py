@@ -41,7 +41,7 @@ def find_nesting(small: Model, large: Model) -> Reference | None:
         else:
             assert isinstance(inner, float)
             inside = outer.link.lower <= inner <= outer.link.upper
-            inside &= _spans(_design(large, name), np.ones((len(large.rows), 1)))
+            inside &= _spans(_design(large, name), np.ones((len(large.layout.rows), 1)))
             on_edge |= inner in (outer.link.lower, outer.link.upper)
         if not inside:
             return None

@@ -23,17 +23,17 @@ def check_readable(generating: Model, fitted: Model, scheduled: Collection[str] 
     columns = [name for name in ROW_KEYS if name in ours.table and name in theirs.table]
     if not (ours.coded["scored"].equals(theirs.coded["scored"]) and ours.table[columns].equals(theirs.table[columns])):
         raise InputError("they score different trials, or take them in different orders")
-    if ours.counts and not theirs.counts:
+    if ours.displays and not theirs.displays:
         raise InputError("a cue learner can only read what another cue learner simulates")
     made = generating.learner("simulate").outputs
     for role in fitted.learner("simulate").outputs:
         if role in fitted.spec.family.outcomes and role not in _shared_outcomes(generating, fitted):
             paid = f"{role}_0" in ours.coded if scheduled is None else f"{role}_0" in scheduled and role not in made
-            if not paid or ours.counts:
+            if not paid or ours.displays:
                 raise InputError(f"the simulation does not say what `{role}` the fitted model would have met")
         elif role not in made:
             raise InputError(f"the simulation has no `{role}`")
-        elif ours.labels.get(role) != theirs.labels.get(role) or ours.counts != theirs.counts:
+        elif ours.labels.get(role) != theirs.labels.get(role) or ours.displays != theirs.displays:
             raise InputError(f"they code `{role}` differently")
 
 
@@ -134,6 +134,6 @@ def _fixed_terms(population: Population, source: str, fitted: Model, name: str) 
 
 def _design(model: Model, name: str) -> dict[str, Array]:
     """On the scored trials in the data's order, which models share even if they run through others."""
-    order = np.argsort(model.rows)
-    scored = order[model.trials.coded["scored"].to_numpy()[model.rows[order]]]
+    order = np.argsort(model.layout.rows)
+    scored = order[model.trials.coded["scored"].to_numpy()[model.layout.rows[order]]]
     return {term: column[scored] for term, column in model.predictors.designs[name].columns.items()}

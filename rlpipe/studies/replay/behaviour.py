@@ -47,8 +47,8 @@ class Behaviour:
     ) -> None:
         self.trials, self.family, self.one_step = model.trials, model.spec.family, one_step
         coded = self.trials.coded
-        scored = coded["scored"].to_numpy()[model.rows]
-        self.rows = model.rows[scored]
+        scored = coded["scored"].to_numpy()[model.layout.rows]
+        self.rows = model.layout.rows[scored]
         self.splits, places = split_trials(self.trials, by)
         self.split = places[self.rows]
         self.worth = None if worth is None else worth[:, self.rows]
@@ -62,8 +62,8 @@ class Behaviour:
                 self.curves.append(axis)
 
         self.shown, display = self._displays(model)
-        order = np.lexsort((display, model.sequences[scored]))
-        follows = (np.diff(display[order]) == 0) & (np.diff(model.sequences[scored][order]) == 0)
+        order = np.lexsort((display, model.layout.sequences[scored]))
+        follows = (np.diff(display[order]) == 0) & (np.diff(model.layout.sequences[scored][order]) == 0)
         self.previous = np.full_like(self.rows, -1)
         """The last scored trial with the same stimuli, in the same sequence."""
         self.previous[order[1:][follows]] = order[:-1][follows]

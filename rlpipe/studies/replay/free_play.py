@@ -61,7 +61,7 @@ def replay_replicate(fitted: Fitted, replicate: Coded, task: Task | None, asked:
     coded = trials.coded.with_columns(
         column.cast(trials.coded.schema.get(column.name, pl.Float64)) for column in columns
     )
-    table = simulated_table(trials, replicate, 0).with_columns(c for c in trials.origin if c.name in model.reads)
+    table = simulated_table(trials, replicate, 0).with_columns(c for c in trials.origin if c.name in model.layout.reads)
     played = replace(trials, table=table, coded=coded, no_schedule=None)
     refitted = replace(fitted, model=Model(model.spec, played, model.backend))
     return replay_tables(refitted, task, asked.model_copy(update={"keep": 1}), seed)["replay"]

@@ -1,10 +1,8 @@
 """Try a user's model on the data before any fit, for the mistakes that only numbers show."""
 
-from __future__ import annotations
-
 import inspect
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,10 +15,8 @@ from rlpipe.data.messages import places
 from rlpipe.engine import Eager, Sequences
 from rlpipe.errors import InputError
 from rlpipe.formula import INTERCEPT
-from rlpipe.model.guards import OwnCode
-
-if TYPE_CHECKING:
-    from rlpipe.model.model import Model
+from rlpipe.model.model import Model
+from rlpipe.model.user_code.guards import OwnCode
 
 STEP = 1e-6
 TRIALS_COMPARED = 8
@@ -33,8 +29,6 @@ def audit(model: Model, code: OwnCode) -> None:
     points = [start, *(start + 0.1 * nudge * _units(model) for nudge in nudges)]
     _check_repeatable(model, code, points[1])
     _check_probabilities(model, points[1])
-    if model.why_no_likelihood:
-        return
     for point in points:
         _check_finite(model, code, point)
     _check_gradient(model, code, points[1:])
@@ -74,7 +68,7 @@ def _surroundings(code: OwnCode) -> dict[str, str]:
 
 
 def _trial(model: Model, row: int) -> str:
-    return places(model.trials.table, pl.Series(np.arange(model.trials.table.height) == model.rows[row]))
+    return places(model.trials.table, pl.Series(np.arange(model.trials.table.height) == model.layout.rows[row]))
 
 
 def _check_repeatable(model: Model, code: OwnCode, point: Tensor) -> None:
@@ -187,7 +181,7 @@ def _check_gradient(model: Model, code: OwnCode, points: list[Tensor]) -> None:
 
 def _check_unscored_terms(model: Model, point: Tensor) -> None:
     """A level that only unscored trials have is a term like any other, but its parameter may do nothing on those."""
-    predictors, scored = model.predictors, model.trials.coded["scored"].to_numpy()[model.rows]
+    predictors, scored = model.predictors, model.trials.coded["scored"].to_numpy()[model.layout.rows]
     gradient = model.likelihood()(torch.arange(len(point)), point[:, :, None])[1]
     by_term = (gradient * predictors.loadings).sum(1).numpy()
     for name, design in predictors.designs.items():

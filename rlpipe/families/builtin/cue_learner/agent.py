@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.families.base import State, Table, Values
-from rlpipe.families.cue_parts import BUILT_IN, Function, Known
+from rlpipe.families.builtin.cue_learner.parts import BUILT_IN, Function, Known
 from rlpipe.families.rules import Categorical, Rule
 from rlpipe.families.trial import Trial
 

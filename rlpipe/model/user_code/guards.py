@@ -13,9 +13,8 @@ from torch import Tensor
 from rlpipe.engine import Untraceable
 from rlpipe.errors import InputError, listing, suggest
 from rlpipe.families import Family, Rule, Softmax, Trial
-from rlpipe.families.cue_learner import CueFamily
 from rlpipe.families.loading import blame, last_line, place
-from rlpipe.model.ordinary import Ordinary
+from rlpipe.model.user_code.ordinary import Ordinary
 
 NEEDS_NUMBER = (
     "this needs a plain number, but is given a tensor, which stands for every trial at once. Use arithmetic "
@@ -52,8 +51,7 @@ class OwnCode:
 
 
 def own_code(family: Family) -> OwnCode | None:
-    written = family.step, *(family.own if isinstance(family, CueFamily) else ())
-    functions = [function for function in written if not function.__module__.startswith("rlpipe.")]
+    functions = [own for own in (family.step, *family.parts) if not own.__module__.startswith("rlpipe.")]
     return OwnCode(functions) if functions else None
 
 

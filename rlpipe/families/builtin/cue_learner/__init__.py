@@ -1,7 +1,7 @@
 """multiRL's learner and its three textbook models. The config decides which of its parts are on."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import FunctionType
@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_serializer
 
 from rlpipe.config import ModelConfig, Section
-from rlpipe.data import Cues, Layout, Needs, Trials
+from rlpipe.data import Cues, Layout, Trials
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.families import sources
 from rlpipe.families.base import Family, Options
-from rlpipe.families.cue_agent import Agent
-from rlpipe.families.cue_parts import Function, Part
+from rlpipe.families.builtin.cue_learner.agent import Agent
+from rlpipe.families.builtin.cue_learner.parts import Part
 from rlpipe.families.loading import load
 from rlpipe.families.parameters import Parameter, positive, rate, real
 
@@ -84,50 +84,42 @@ class CueOptions(Options):
     """Your own bias, choice, exploration, utility, learning or decay, each as file.py:name."""
 
 
-@dataclass(frozen=True, eq=False)
-class CueFamily(Family):
-    cues: Cues = field(default_factory=Cues)
-    own: tuple[Function, ...] = ()
+def _configure(family: Family, config: ModelConfig, options: Any, folder: Path) -> Family:
+    """The family with just the parts and parameters that this config asks for."""
+    parts = tuple((name, _load_part(name, reference, folder)) for name, reference in options.parts if reference)
+    added = {name: parameter for _, own in parts for name, parameter in own.parameters.items()}
+    offered, named = {**family.parameters, **added}, config.parameters
+    if unknown := [name for name in named if name not in offered]:
+        message = f"{family.name} has no parameter '{unknown[0]}'. {suggest(unknown[0], offered)}"
+        raise InputError(message, ("parameters", unknown[0]))
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(self.responses, layouts=self.layouts, cues=self.cues)
+    ties = {entry.tie for entry in named.values() if entry.tie and entry.tie in offered}
+    memory_alone = "weight" in named and named["weight"].value == 0 and "capacity" not in named
+    kept = _usual(family, [name for name, _ in parts])
+    if memory_alone or named.keys() >= {"alphaN", "alphaP"}:
+        kept -= RATES
+    kept |= {*named, *added, *ties}
+    if "alpha" in kept and not kept.isdisjoint({"alphaN", "alphaP"}):
+        kept |= RATES
+    for name in config.truth:
+        if name in offered and name not in kept:
+            raise InputError(f"'{name}' is off in this model. Name it under `parameters` too.", ("truth", name))
+    for name, entry in named.items():
+        if entry.tie in offered and entry.tie not in named and offered[entry.tie].default == OFF:
+            raise InputError(f"'{entry.tie}' is off. Give it a formula or a value.", ("parameters", name))
 
-    def configured(self, config: ModelConfig, options: Any, folder: Path) -> "CueFamily":
-        """The family with just the parts and parameters that this config asks for."""
-        parts = tuple((name, _load_part(name, reference, folder)) for name, reference in options.parts if reference)
-        added = {name: parameter for _, own in parts for name, parameter in own.parameters.items()}
-        offered, named = {**self.parameters, **added}, config.parameters
-        if unknown := [name for name in named if name not in offered]:
-            message = f"{self.name} has no parameter '{unknown[0]}'. {suggest(unknown[0], offered)}"
-            raise InputError(message, ("parameters", unknown[0]))
+    fixed = {name: entry.value for name, entry in named.items() if entry.value is not None}
+    on = {name for name in kept if name not in fixed or fixed[name] != offered[name].default}
+    estimated = on - fixed.keys() - {name for name, entry in named.items() if entry.tie}
+    _check_parts(on, estimated - ties, options, memory_alone)
+    systems = ("WM",) if memory_alone else ("RL", "WM") if "weight" in on else ("RL",)
+    return _built(family, frozenset(kept), frozenset(on), systems, parts, Cues(options.cues, options.action))
 
-        ties = {entry.tie for entry in named.values() if entry.tie and entry.tie in offered}
-        memory_alone = "weight" in named and named["weight"].value == 0 and "capacity" not in named
-        kept = self._usual([name for name, _ in parts])
-        if memory_alone or named.keys() >= {"alphaN", "alphaP"}:
-            kept -= RATES
-        kept |= {*named, *added, *ties}
-        if "alpha" in kept and not kept.isdisjoint({"alphaN", "alphaP"}):
-            kept |= RATES
-        for name in config.truth:
-            if name in offered and name not in kept:
-                raise InputError(f"'{name}' is off in this model. Name it under `parameters` too.", ("truth", name))
-        for name, entry in named.items():
-            if entry.tie in offered and entry.tie not in named and offered[entry.tie].default == OFF:
-                raise InputError(f"'{entry.tie}' is off. Give it a formula or a value.", ("parameters", name))
 
-        fixed = {name: entry.value for name, entry in named.items() if entry.value is not None}
-        on = {name for name in kept if name not in fixed or fixed[name] != offered[name].default}
-        estimated = on - fixed.keys() - {name for name, entry in named.items() if entry.tie}
-        _check_parts(on, estimated - ties, options, memory_alone)
-        systems = ("WM",) if memory_alone else ("RL", "WM") if "weight" in on else ("RL",)
-        return _built(self, frozenset(kept), frozenset(on), systems, parts, Cues(options.cues, options.action))
-
-    def _usual(self, replaced: Collection[str]) -> set[str]:
-        """The parameters that are estimated without being named, once these parts are replaced."""
-        unread = {name for part in replaced for name in READ_BY.get(part, ())}
-        return {name for name, parameter in self.parameters.items() if parameter.default is None} - unread
+def _usual(family: Family, replaced: Collection[str]) -> set[str]:
+    """The parameters that are estimated without being named, once these parts are replaced."""
+    unread = {name for part in replaced for name in READ_BY.get(part, ())}
+    return {name for name, parameter in family.parameters.items() if parameter.default is None} - unread
 
 
 def _load_part(name: str, reference: str, folder: Path) -> Part:
@@ -162,17 +154,17 @@ def _check_parts(on: Collection[str], estimated: set[str], options: CueOptions, 
 
 @lru_cache(maxsize=256)  # so that equal configs share their kernels
 def _built(
-    family: CueFamily,
+    family: Family,
     kept: frozenset[str],
     on: frozenset[str],
     systems: tuple[str, ...],
     parts: tuple[tuple[str, Part], ...],
     cues: Cues,
-) -> CueFamily:
+) -> Family:
     agent = Agent(on, systems, {name: own.step for name, own in parts})
     parameters = {name: parameter for name, parameter in family.parameters.items() if name in kept}
-    for _, own in parts:
-        parameters |= own.parameters
+    for _, part in parts:
+        parameters |= part.parameters
 
     def check(trials: Trials, options: CueOptions) -> None:
         if "reset" in on and "block" not in trials.columns:
@@ -182,22 +174,22 @@ def _built(
                 if (trials.column(str(options.set_size), numeric=True).filter(trials.coded["scored"]) <= 0).any():
                     raise InputError("a set size is not positive. Name the column that counts what is to be learned.")
 
-    functions = tuple(agent.own.values())
-    return replace(
-        family, step=agent.step, state=agent.state, parameters=parameters, check=check, cues=cues, own=functions
-    )
+    own = tuple(agent.own.values())
+    return replace(family, step=agent.step, state=agent.state, parameters=parameters, check=check, cues=cues, parts=own)
 
 
-def _preset(name: str, brief: str, counterpart: str, defaults: Mapping[str, str | None]) -> CueFamily:
+def _preset(name: str, brief: str, counterpart: str, defaults: Mapping[str, str | None]) -> Family:
     agent = Agent(frozenset(), ("RL",), {})
     columns = {"subject": "Subject", "block": "Block", "shown": "Object_*", "reward": "Reward_*", "choice": "Action"}
-    return CueFamily(
+    return Family(
         agent.step,
         PARAMETERS | {key: replace(PARAMETERS[key], default=default) for key, default in defaults.items()},
         agent.state,
         CueOptions,
         paid_by=("slot",),
         layouts={"multirl": Layout(columns)},
+        cues=Cues(),
+        configure=_configure,
         task="cues",
         citation=f"{sources.RESCORLA}; {sources.COLLINS}",
         elsewhere={"multiRL": f"{counterpart}; lapse = its lapse times the cues shown. See docs/cue-learner.md"},
