@@ -38,6 +38,7 @@ lint: $(INSTALLED)
 generated: $(INSTALLED)
 	$(BIN)/rlpipe schema > schemas/config.schema.json
 	$(BIN)/python -c "from rlpipe.reporting.catalogue import *; print(catalogue_markdown(), end='')" > docs/families.md
+	$(BIN)/python -c "from pathlib import Path; from rlpipe.reporting.catalogue import *; p = Path('docs/results.md'); p.write_text(with_tables(p.read_text()))"
 
 # The figures in docs/validation.md. `studies` takes five minutes of CPU, and `calibration` about an hour.
 studies: $(INSTALLED)

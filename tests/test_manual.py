@@ -14,10 +14,8 @@ import rlpipe
 from rlpipe.cli import app
 from rlpipe.config import json_schema, load_config
 from rlpipe.config.parse import parse
-from rlpipe.estimators import ESTIMATORS
 from rlpipe.families import FAMILIES
-from rlpipe.results import TABLES
-from rlpipe.studies.fit.parts import RESULT_COLUMNS
+from rlpipe.results import DECLARED
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -135,11 +133,7 @@ def test_every_command_and_option_is_documented():
     assert all(f"rlpipe.{name}" in page and callable(getattr(rlpipe, name)) for name in rlpipe.__all__)
 
 
-def test_every_table_and_column_is_documented():
-    rows = re.findall(r"(?m)^\| (`.*?) \|(.*)", text_of("results"))
-    documented = {name: set(re.findall(r"`(\w+)`", rest)) for names, rest in rows for name in re.findall(r"\w+", names)}
-    assert documented.keys() == {name for names in TABLES.values() for name in names}
-
+def test_the_tables_have_the_columns_declared_and_no_others():
     delta = {"family": "bandit2arm_delta"}
     effect = delta | {"parameters": {"alpha": {"formula": "~ after_reversal", "prior": "beta(2, 2)"}}}
     common = {"task": {"name": "reversal", "n_subjects": 6, "n_trials": 40}, "models": {"m": effect}, "stages": ["fit"]}
@@ -151,20 +145,18 @@ def test_every_table_and_column_is_documented():
         "stages": ["fit", "simulate", "recovery"],
     }
     fits = [{"method": "map"}, {"method": "abc", "n_sim": 3000}, {"method": "bayes", "warmup": 50, "draws": 20}]
-    absent = set()
+    seen = {}
     for changes in (everything, *({"fit": fit} for fit in fits)):
         results = rlpipe.run(common | changes, save=False, threads=1)
         for name in results.tables.keys() - {"trace", "simulations"}:  # their columns are the family's and the data's
-            columns = set(results.scan(name).collect_schema()) - {"model", "generating"}
-            absent |= {(name, column) for column in columns - documented[name]}
-    assert not absent
+            seen.setdefault(name, set()).update(results.scan(name).collect_schema())
+    shared = {"model", "generating"}
+    assert {name: own - shared for name, own in seen.items()} == {
+        name: set(DECLARED[name].names) - shared for name in seen
+    }
 
 
 def test_no_column_of_a_fit_can_be_taken_by_fit_by(choices):
-    rows = dict(re.findall(r"(?m)^\| `(\w+)` \|.*?\|(.*)", text_of("results")))
-    split = set(TABLES["fit"]) - {"comparison", "evidence", "ratio_tests", "one_step"}
-    columns = {name for table in split for name in re.findall(r"`([a-z]\w*)`", rows[table])}
-    assert columns - {"session", *ESTIMATORS} <= RESULT_COLUMNS
     data = {"path": "choices.csv", "derive": {"integration": "trial > 30"}, "columns": COLUMNS | {"session": None}}
     with pytest.raises(rlpipe.InputError, match="the results have their own column 'integration'"):
         rlpipe.fit({"data": data, "models": {"m": {"family": "bandit2arm_delta"}}, "fit": {"by": ["integration"]}})

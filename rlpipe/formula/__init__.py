@@ -3,9 +3,11 @@
 from rlpipe.formula.design import INTERCEPT, Design, bare_variables, categories, design_matrix, level_label
 from rlpipe.formula.parse import Formula, RandomTerm, parse_formula
 from rlpipe.formula.smooths import wiggles
+from rlpipe.formula.terms import Component
 
 __all__ = [
     "INTERCEPT",
+    "Component",
     "Design",
     "Formula",
     "RandomTerm",

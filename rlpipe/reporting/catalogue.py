@@ -1,4 +1,4 @@
-"""The built-in families, for the terminal and for the docs."""
+"""The built-in families and the result tables, for the terminal and for the docs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,7 @@ from rlpipe.families import FAMILIES, Family, Parameter, find_family
 from rlpipe.reporting.render.blocks import Block, Facts, Grid, Heading, Note, Verbatim
 from rlpipe.reporting.render.console import show
 from rlpipe.reporting.render.markdown import markdown
+from rlpipe.results import DECLARED
 from rlpipe.wording import column_roles
 
 SCALING = {1: " S", -1: " / S"}
@@ -40,6 +41,16 @@ def catalogue_markdown() -> str:
     """The same facts as a docs page."""
     blocks = [_overview(), *(block for family in _in_order() for block in _entry(family))]
     return markdown([Note(OPENING), *blocks], trusted=True)
+
+
+def with_tables(page: str) -> str:
+    """docs/results.md, with everything from the first table's heading on written anew."""
+    blocks: list[Block] = []
+    for name, table in DECLARED.items():
+        rows = [(", ".join(f"`{own}`" for own in names.split()), meaning) for names, meaning in table.columns.items()]
+        opening = Note(f"The {table.stage} stage makes one row for each {table.row}.")
+        blocks += [Heading(f"`{name}`"), opening, Grid(("Column", "Meaning"), rows)]
+    return page.partition(f"## `{next(iter(DECLARED))}`")[0] + markdown(blocks, trusted=True)
 
 
 def _in_order() -> list[Family]:

@@ -7,6 +7,7 @@ import polars as pl
 from rlpipe.errors import listing
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.estimators.methods.base import Account
+from rlpipe.formula import parse_formula
 from rlpipe.reporting import priors, recovery, replay, study
 from rlpipe.reporting.render.blocks import Block, Facts, Note
 from rlpipe.reporting.view import View
@@ -162,7 +163,7 @@ def _truths(pair: View) -> str:
 
 def _is_whole(truth: Row, formula: str) -> bool:
     """Whether it leaves no value or spread to a default."""
-    lacks_spread = truth["sd"] is None and "|" in formula
+    lacks_spread = truth["sd"] is None and parse_formula(formula).random
     return bool(truth["distribution"]) or (truth["value"] is not None and not lacks_spread)
 
 

@@ -8,25 +8,10 @@ from typing import Any
 import polars as pl
 
 from rlpipe.results.status import recorded_statuses, status_named
+from rlpipe.results.tables import DECLARED
 
 Frame = pl.DataFrame | pl.LazyFrame
 
-TABLES = {
-    "fit": (
-        *("fits", "estimates", "subjects", "coefficients", "trace", "cells", "draws", "priors"),
-        *("levels", "contrasts", "curves", "reliability", "chance", "one_step"),
-        *("comparison", "evidence", "ratio_tests"),
-    ),
-    "simulate": ("simulations", "replay"),
-    "recovery": (
-        *("recovery", "refits", "statuses", "coverage", "subject_recovery", "tradeoffs"),
-        *("confusion", "gate", "recovery_replay"),
-    ),
-}
-"""The tables that each stage can make."""
-
-ROW_KEYS = ("_file", "_row")
-"""The columns that say where in the data a trial stood."""
 MODEL_RECOVERY = "model recovery"
 """Its name among what a run skipped."""
 
@@ -54,9 +39,9 @@ class Results:
         return self._table(name).lazy()
 
     def _table(self, name: str) -> Frame:
-        stage = next((stage for stage, names in TABLES.items() if name in names), None)
-        if stage is None or name not in self.tables:
-            raise AttributeError(f"these results have no '{name}'" + (f": run the {stage} stage" if stage else ""))
+        if name not in DECLARED or name not in self.tables:
+            remedy = f": run the {DECLARED[name].stage} stage" if name in DECLARED else ""
+            raise AttributeError(f"these results have no '{name}'{remedy}")
         return self.tables[name]()
 
     @property

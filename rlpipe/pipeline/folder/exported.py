@@ -8,7 +8,7 @@ from pathlib import Path
 from rlpipe.errors import InputError
 from rlpipe.pipeline.folder.files import changing, digest, digest_of, write_whole
 from rlpipe.pipeline.folder.record import listed_files, written_digest
-from rlpipe.results import TABLES, Results
+from rlpipe.results import DECLARED, Results
 
 REGRESSORS = "regressors"
 FORMATS = ("csv", "xlsx")
@@ -36,7 +36,7 @@ class ExportFolder:
 
     def make_way(self, names: Collection[str]) -> None:
         """Remove the files of these names, and those of an earlier run."""
-        tables = (REGRESSORS, *(table for own in TABLES.values() for table in own))
+        tables = (REGRESSORS, *DECLARED)
         every = [f"{table}.{format}" for table in tables for format in FORMATS]
         outdated = [
             name

@@ -28,7 +28,7 @@ from rlpipe.pipeline.folder.record import (
     results_in,
     written_digest,
 )
-from rlpipe.results import TABLES, Frame, Results
+from rlpipe.results import DECLARED, Frame, Results
 
 ROWS_AT_ONCE = 50_000
 DRAFT, COMMITTED, LOCK = ".rlpipe-draft", ".rlpipe-committed", ".rlpipe-lock"
@@ -66,7 +66,7 @@ def locked(folder: Path) -> Iterator[dict[str, Any]]:
         _settle(folder)
         record = read_record(folder)
         own = listed_files(record)
-        for name in (f"{table}.parquet" for tables in TABLES.values() for table in tables):
+        for name in (f"{table}.parquet" for table in DECLARED):
             if name not in own and (folder / name).exists():
                 raise InputError(f"{folder / name}: rlpipe did not write this. Move it, or choose another --out.")
         yield record

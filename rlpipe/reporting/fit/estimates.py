@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rlpipe.formula import INTERCEPT, Component
 from rlpipe.reporting.render.blocks import Note
 from rlpipe.reporting.view import View
 from rlpipe.wording import Row, interval, number, quantity
@@ -32,15 +33,15 @@ def collapsed_spreads(view: View) -> list[Row]:
 def spread_remarks(view: View) -> Iterator[Note]:
     for row in collapsed_spreads(view):
         name, term = row["parameter"], row["term"]
-        effect = name if term == "Intercept" else f"the effect of {term} on {name}"
+        effect = name if term == INTERCEPT else f"the effect of {term} on {name}"
         meaning = (
             f"subjects differ in this. Their estimates of {effect} are pulled together, and say little about any one "
             "of them"
         )
-        if term.startswith("s("):
+        if (component := Component.of(term)).is_smooth:
             meaning = "the curve departs from a straight line"
-        elif " | " in term:
-            meaning = f"the levels of {term.partition(' | ')[2]} differ in this"
+        elif component.group:
+            meaning = f"the levels of {component.group} differ in this"
         yield Note(f"* The interval of {quantity(row)} includes zero: the data do not show that {meaning}.", "caution")
 
 

@@ -24,7 +24,7 @@ from rlpipe.reporting.render.charts import (
     with_edges,
 )
 from rlpipe.reporting.view import View
-from rlpipe.results import ROW_KEYS
+from rlpipe.results import DECLARED
 from rlpipe.wording import cut_remark, quantity
 
 # More marks than these would only hide each other, and swell the file.
@@ -32,7 +32,7 @@ MAX_SUBJECTS = 200
 MAX_TRIALS = 200
 
 KINDS = {"fixed": "Effects, on the link scale", "sd": "Spreads, on the link scale", "cor": "Correlations"}
-TRACE_KEYS = ("model", "subject", "session", "trial", "loglik", *ROW_KEYS)
+TRACE_KEYS = {"model", *DECLARED["trace"].names} - {"p"}
 
 
 def forest(view: View) -> Iterator[Figure]:

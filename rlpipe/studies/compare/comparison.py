@@ -11,7 +11,7 @@ from rlpipe.config import Compare, Config, Fit
 from rlpipe.errors import InputError, suggest
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.model import Free, Model
-from rlpipe.results import Status, is_usable
+from rlpipe.results import DECLARED, Status, is_usable
 from rlpipe.studies.compare.nesting import Nesting, count_quantities, find_nesting, ratio_tests
 from rlpipe.studies.compare.selection import TIE, select_models
 from rlpipe.studies.fit.tables import Tables
@@ -143,7 +143,8 @@ def _nestings(asked: Compare, settings: Mapping[str, Fit], models: Mapping[str, 
                 f"{pair[0]} has {n_small} estimates and {pair[1]} {n_large}. Write [smaller, larger].", key
             )
         found.setdefault(pair, "conservative")
-    for name in (name for smaller, _ in found for name in settings[smaller].by if name in ("statistic", "reference")):
+    taken = DECLARED["ratio_tests"].names
+    for name in (name for smaller, _ in found for name in settings[smaller].by if name in taken):
         raise InputError(
             f"the tests have their own column '{name}'. For fit.by, copy it to another name in data.derive."
         )

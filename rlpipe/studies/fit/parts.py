@@ -12,19 +12,9 @@ from rlpipe.estimators import ESTIMATORS, Estimates
 from rlpipe.estimators.individual.fit import summarise_subjects
 from rlpipe.model import Model
 from rlpipe.results import part_name
+from rlpipe.results.tables import RESULT_COLUMNS
 from rlpipe.studies.fit.evidence import evidence_table
 from rlpipe.studies.fit.tables import Tables, estimates_table, fit_tables
-
-RESULT_COLUMNS = {
-    *("model", "subject", "trial", "parameter", "term", "kind", "cell", "estimate", "se", "lower", "upper", "natural"),
-    *("loglik", "aic", "bic", "status", "seconds", "engine", "detail", "nodes", "accuracy", "flat", "chance"),
-    *("factor", "level", "contrast", "within", "variable", "value", "reliability", "smaller", "larger", "df", "p"),
-    *("draw", "chain", "prior", "scale", "default", "coverage", "correlation", "n_sim"),
-    *("n_obs", "n_par", "natural_lower", "natural_upper", "converged", "held_out"),
-    *("integration", "loglik_error", "estimate_error", "min_ess", "log_posterior", "at_bound", "pseudo_r2"),
-    *("max_rhat", "min_ess_tail", "divergent", "chains", "draws", "warmup", "unlike_simulations", "centred"),
-    "at_chance",
-}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rlpipe.config import ModelConfig, Truth
 from rlpipe.errors import InputError, suggest, under
 from rlpipe.estimators import Quantity, correlation_of
 from rlpipe.families import Link
-from rlpipe.formula import INTERCEPT, RandomTerm, parse_formula
+from rlpipe.formula import INTERCEPT, Component, RandomTerm, parse_formula
 from rlpipe.model import Free, Model, Spec, Term
 from rlpipe.model.distributions import parse_distribution
 from rlpipe.model.spec import check_inside, check_parameter
@@ -76,8 +76,8 @@ def _generating(model: Model, config: ModelConfig) -> Model:
                 raise InputError(f"{name} is not estimated, so nothing gives its value. Add `value`.", ("truth", name))
             form = Free(parse_formula("~ 1"), link)
         if varies and (name, INTERCEPT) not in model.predictors.components:
-            own = [term for parameter, term in model.predictors.components if parameter == name and _by_subject(term)]
-            if given.distribution or not own:
+            own = (Component.of(term) for parameter, term in model.predictors.components if parameter == name)
+            if given.distribution or not any(component.by_subject for component in own):
                 random = (*form.formula.random, RandomTerm("1", "subject"))
                 form = replace(form, formula=replace(form.formula, random=random))
         parameters[name] = form
@@ -117,7 +117,8 @@ def _spreads(model: Model, name: str, given: Truth, fitted: Values) -> dict[Quan
     sizes = {term: size for (parameter, term), size in components if parameter == name}
     spreads = {term: fitted.get(Quantity(name, term, "sd"), model.typical_sd(name) / s) for term, s in sizes.items()}
     if given.sd is not None:
-        spreads |= dict.fromkeys([INTERCEPT] if INTERCEPT in sizes else filter(_by_subject, sizes), given.sd)
+        by_subject = [term for term in sizes if Component.of(term).by_subject]
+        spreads |= dict.fromkeys([INTERCEPT] if INTERCEPT in sizes else by_subject, given.sd)
     with under("spreads"):
         named = {_find(written, list(sizes)): size for written, size in given.spreads.items()}
         if INTERCEPT in named and given.sd is not None:
@@ -145,14 +146,10 @@ def _correlations(spec: Spec, config: ModelConfig, varying: Sequence[Term]) -> I
                 named.append((name, _find(written, terms) if written else INTERCEPT))
             if len(both := [effect for effect in varying if effect in named]) != 2:
                 raise InputError("a correlation needs two parameters that vary by subject. Give each an sd in `truth`.")
-            groups = {term.partition(" | ")[2] if not term.startswith("s(") else (name, term) for name, term in both}
-            if len(groups) > 1:
+            first, second = (Component.of(term) for _, term in both)
+            if first.is_smooth or second.is_smooth or first.group != second.group:
                 raise InputError("only effects of the same group can be correlated. Name two of those.")
         yield correlation_of(*both), correlation
-
-
-def _by_subject(component: str) -> bool:
-    return " | " not in component and not component.startswith("s(")
 
 
 def _find(written: str, terms: list[str]) -> str:
