@@ -8,6 +8,7 @@ from rlpipe.pipeline import family_study, fit, merge, open_results, recover, rep
 
 if TYPE_CHECKING:
     from rlpipe.pipeline.exports import export
+    from rlpipe.pipeline.loaded_model import load_model
     from rlpipe.pipeline.starter import init
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "family_study",
     "fit",
     "init",
+    "load_model",
     "merge",
     "open_results",
     "recover",
@@ -24,7 +26,11 @@ __all__ = [
     "simulate",
     "validate",
 ]
-_SLOW_TO_IMPORT = {"export": "rlpipe.pipeline.exports", "init": "rlpipe.pipeline.starter"}
+_SLOW_TO_IMPORT = {
+    "export": "rlpipe.pipeline.exports",
+    "init": "rlpipe.pipeline.starter",
+    "load_model": "rlpipe.pipeline.loaded_model",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -108,17 +108,17 @@ def family_study(family: str) -> dict[str, Any]:
     return {"models": models, "task": {"name": found.task}, "output": Path("results", found.name)}
 
 
-def _with_families_named(source: Source) -> Source:
+def read_config(source: Source, overrides: Sequence[str]) -> Config:
     """From Python, `family` may be the object itself."""
     if not isinstance(source, Mapping) or not isinstance(source.get("models"), Mapping):
-        return source
+        return load_config(source, overrides)
     models = dict(source["models"])
     for name, model in models.items():
         if isinstance(model, Mapping) and hasattr(model.get("family"), "step"):
             from rlpipe.families import adopt
 
             models[name] = {**model, "family": adopt(model["family"])}
-    return {**source, "models": models}
+    return load_config({**source, "models": models}, overrides)
 
 
 def _run(
@@ -132,7 +132,7 @@ def _run(
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     seed = [] if options.get("seed") is None else [f"seed={options['seed']}"]
-    config = load_config(_with_families_named(source), [*options.get("overrides", ()), *seed])
+    config = read_config(source, [*options.get("overrides", ()), *seed])
     if out := options.get("out"):
         config = config.model_copy(update={"output": Path(out).expanduser()})
 

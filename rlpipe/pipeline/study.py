@@ -57,9 +57,10 @@ class Study:
             return None
         return make_task(self.config.task, self.models[name].trials if self.config.data else None)
 
-    def why_not_simulated(self) -> str | None:
-        """The reason, and its remedy."""
-        for name, model in self.models.items():
+    def why_not_simulated(self, names: Iterable[str] = ()) -> str | None:
+        """The reason, and its remedy. By default it asks of every model."""
+        for name in names or self.models:
+            model = self.models[name]
             if model.trials.no_schedule and not self.config.task:
                 remedy = "Add a `task`, or give each option a payoff column"
                 return f"these data cannot be simulated: {model.trials.no_schedule}. {remedy}."

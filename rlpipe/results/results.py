@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from rlpipe.errors import InputError, listing
+from rlpipe.results.arviz import posterior_tree
+from rlpipe.results.display import Displayed
 from rlpipe.results.status import recorded_statuses, status_named
 from rlpipe.results.tables import DECLARED
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 Frame = pl.DataFrame | pl.LazyFrame
 
@@ -21,8 +27,8 @@ def part_name(keys: Mapping[str, object]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in keys.items())
 
 
-@dataclass(frozen=True)
-class Results:
+@dataclass(frozen=True, repr=False)
+class Results(Displayed):
     """Each table is an attribute, such as `results.estimates`; `"coverage" in results` asks for one."""
 
     run: Mapping[str, Any]
@@ -43,6 +49,24 @@ class Results:
             remedy = f": run the {DECLARED[name].stage} stage" if name in DECLARED else ""
             raise AttributeError(f"these results have no '{name}'{remedy}")
         return self.tables[name]()
+
+    def to_arviz(self, model: str | None = None, **part: object) -> "DataTree":
+        """The posterior of a fit by `bayes`. Name the model if there are several, and any value of `fit.by`."""
+        draws = self.scan("draws") if "draws" in self else pl.LazyFrame()
+        if "chain" not in draws.collect_schema():
+            raise InputError("these results hold no Markov chains. Fit with `method: bayes`.")
+        draws = draws.drop_nulls("chain")
+        by = (key for about in self.run["models"].values() for key in about["fit"].get("by", ()))
+        fits = draws.select(*dict.fromkeys(["model", *(key for key in by if key in draws.collect_schema())]))
+        labels = [
+            {key: value for key, value in row.items() if value is not None}
+            for row in fits.unique(maintain_order=True).collect().to_dicts()
+        ]
+        asked = part if model is None else {"model": model, **part}
+        if len(found := [own for own in labels if asked.items() <= own.items()]) != 1:
+            calls = [", ".join(f"{key}={value!r}" for key, value in own.items()) for own in labels]
+            raise InputError(f"name one of the Bayesian fits: {listing([f'to_arviz({call})' for call in calls])}.")
+        return posterior_tree(draws.filter(**found[0]).collect())
 
     @property
     def failures(self) -> list[str]:
@@ -91,5 +115,11 @@ class Results:
     def __contains__(self, name: str) -> bool:
         return name in self.tables
 
-    def __repr__(self) -> str:
-        return f"Results({', '.join(self.tables)})"
+    def _summary(self) -> list[str | pl.DataFrame]:
+        models = listing([f"{name} ({about['fit']['method']})" for name, about in self.run["models"].items()])
+        parts: list[str | pl.DataFrame] = [f"Results of {models}" + (f", in {self.folder}" if self.folder else "")]
+        if "estimates" in self and self.estimates.height:
+            parts += ["Estimates on the link scale; `natural` is on the parameter's own:"]
+            parts += [self.estimates.drop("se", "natural_lower", "natural_upper", strict=False)]
+        parts += [f"Failure: {failure}" for failure in self.failures]
+        return [*parts, f"Tables: {', '.join(self.tables)}." if self.tables else "There are no tables."]

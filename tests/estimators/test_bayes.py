@@ -149,6 +149,27 @@ def test_a_short_run_fills_the_tables_and_says_that_it_is_short():
     assert "alpha Intercept ~ normal(0, 1.5) on the link scale at mean covariates" in methods.paragraph(view)
 
 
+@pytest.mark.parametrize("every", [1, 2])
+def test_arviz_finds_the_draws_under_their_names(every, monkeypatch):
+    arviz = pytest.importorskip("arviz_stats")
+    monkeypatch.setattr("rlpipe.estimators.bayes.fit.MAX_SUBJECT_ROWS", 8 * 20 * 11 * 2 // every)
+    trials = simulated_learners(11, 40).with_columns(day=pl.col("trial") > 20, x=pl.col("trial") % 7 / 7)
+    settings = BRIEF.model_dump(exclude_unset=True) | {"by": "day"}
+    config = study(trials, CORRELATED | {"alpha": "~ x + (1 | p | id)"}, fit=settings)
+    results = rlpipe.fit(config, threads=1, save=False)
+    with pytest.raises(InputError, match=r"to_arviz\(model='m', day=.*True"):
+        results.to_arviz()
+    day = results.fits["day"][1]
+    tree, draws = results.to_arviz(day=day), results.draws.filter(pl.col("draw") % every == 1 % every, day=day)
+    for name, label, rows in [
+        ("fixed_alpha", {"fixed_alpha_term": "x"}, draws.filter(kind="fixed", term="x")),
+        ("sd_tau", {"sd_tau_term": "Intercept"}, draws.filter(kind="sd", parameter="tau")),
+        ("tau", {"subject": "10"}, draws.filter(subject="10", parameter="tau")),
+    ]:
+        np.testing.assert_array_equal(tree.posterior[name].sel(label), rows["value"].to_numpy().reshape(8, -1))
+    assert len(arviz.summary(tree, kind="stats")) == 6 + 11 * 2
+
+
 @pytest.mark.parametrize(("key", "value"), [("warmup", 5), ("draws", 3), ("draws", 10**6)])
 def test_unusable_lengths_are_refused(key, value):
     with pytest.raises(InputError) as raised:

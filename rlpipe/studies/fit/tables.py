@@ -23,7 +23,7 @@ def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimate
     found = estimate(model, likelihood, settings, seed)
     effort = {"seconds": pl.lit(perf_counter() - engine.compile_seconds - began), "engine": pl.lit(engine.name)}
 
-    trace = None if model.why_no_likelihood else _trace(model, found.coefficients[0])
+    trace = None if model.why_no_likelihood else trace_table(model, found.coefficients[0])
     terms = pl.DataFrame(list(model.predictors.coefficients), {"parameter": pl.String, "term": pl.String}, orient="row")
     subjects, parameters = subject_labels(model)
     fits = _fit_row(model, found) if found.subject_fits is None else _subject_rows(model, found.subject_fits, trace)
@@ -99,6 +99,6 @@ def _subject_rows(model: Model, fits: pl.DataFrame, trace: pl.DataFrame | None) 
     )
 
 
-def _trace(model: Model, coefficients: Tensor) -> pl.DataFrame:
+def trace_table(model: Model, coefficients: Tensor) -> pl.DataFrame:
     keys = model.trials.coded.select("subject", "session", "trial")
     return keys.hstack(model.trace(coefficients)).hstack(model.trials.origin)
