@@ -177,12 +177,16 @@ def test_unusable_lengths_are_refused(key, value):
     assert raised.value.key == ("fit", key)
 
 
-def test_ranks_are_uniform(monkeypatch):
+def test_ranks_are_uniform_in_place_and_in_spread(monkeypatch):
+    """With so few ranks, only the second test sees a posterior that is too narrow or too wide."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     calibration = import_module("calibration")
     ranks = calibration.ranks(24, 6, 40, BRIEF)
     shares = (ranks + 0.5) / (calibration.N_DRAWS + 1)
     assert stats.kstest(shares, "uniform").pvalue.min() > 0.01 / ranks.shape[1]
+    scores = stats.norm.ppf(shares)
+    too_narrow = stats.chi2(len(scores)).sf((scores**2).sum(0))
+    assert 2 * np.minimum(too_narrow, 1 - too_narrow).min() > 0.01 / ranks.shape[1]
 
 
 def test_hbayesdms_posterior(shared):

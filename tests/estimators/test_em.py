@@ -54,15 +54,11 @@ def test_a_data_set_does_not_depend_on_the_batch(learners):
     torch.testing.assert_close(batch.population[1], alone.population[0])
 
 
-def test_intervals_allow_for_the_few_subjects_that_the_population_is_known_from(learners):
-    few = learners.filter(pl.col("id") <= 6)
-    results, model = fit(few, {"tau": 4}, fit=EM), build(few, {"tau": 4})
-    mean, spread = results.estimates.rows(named=True)
-    assert mean["upper"] - mean["estimate"] == pytest.approx(stats.t(5).ppf(0.975) * (6 / 5) ** 0.5 * mean["se"])
-
-    modes = results.coefficients["estimate"].to_numpy().reshape(-1, 1, 1)
-    gradients = evaluate(model, torch.tensor(modes + np.array([0, 1e-5])))[1].numpy()[:, 0]
-    own = 1 / ((gradients[:, 0] - gradients[:, 1]) / 1e-5 + spread["estimate"] ** -2)
-    variance = own + (own / spread["estimate"] ** 2 * mean["se"]) ** 2
-    upper = modes.ravel() + stats.t(5).ppf(0.975) * np.sqrt(variance)
-    np.testing.assert_allclose(results.subjects["upper"], 1 / (1 + np.exp(-upper)), rtol=1e-4)
+def test_intervals_cover_though_the_population_is_known_from_few_subjects(learners):
+    """With six subjects, an interval that took the spread as known would cover the mean about 87% of the time."""
+    model, n_sets, mean = build(learners.filter(pl.col("id") <= 6), {"tau": 4}), 1000, -0.6
+    truth = torch.from_numpy(np.random.default_rng(0).normal(mean, 0.8, (n_sets, 6, 1)))
+    found = estimate(model, model.likelihood(model.simulate(truth, range(n_sets), 1)), Fit(method="em"), 1)
+    (*_, lower, upper), (_, own_lower, own_upper) = found.population[:, 0].T, found.subjects.unbind(3)
+    for held in ((lower < mean) & (mean < upper), (own_lower < truth.sigmoid()) & (truth.sigmoid() < own_upper)):
+        assert float(held.double().mean()) == pytest.approx(0.95, abs=0.025)

@@ -163,11 +163,19 @@ def test_values_are_drawn_from_the_prior_within_the_range(prior):
 
 
 @pytest.mark.parametrize("family", ["rlddm", "ts_par7", "gng_m3", "pst_Q", "igt_orl", "rstd", "biased_random"])
-def test_each_kind_of_family_is_learned(family):
+def test_every_parameter_of_each_kind_of_family_is_learned_nearly_as_its_likelihood_allows(family):
     config = load_config(family_study(family), ["task.n_subjects=5", "task.n_trials=120"])
     (model,) = Study(config, FUSED).models.values()
-    priors = fit_tables(model, Fit(method="abc", n_sim=1500), 1)[0]["priors"]
-    assert priors["coverage"].mean() == pytest.approx(0.95, abs=0.03) and priors["correlation"].max() > 0.75
+    prior, rng = SubjectPrior.of(model, subject_designs(model, "abc")), np.random.default_rng(0)
+    truth, points = (prior.terms(torch.from_numpy(rng.normal(size=(n, len(prior.quantiles))))) for n in (500, 1000))
+    data = model.likelihood(model.simulate(truth.view(100, 5, -1), range(1, 101), 1))
+    found = estimate(model, data, Fit(method="abc", n_sim=6000), 1)
+    exact = data.values(torch.arange(500), points.T.expand(500, -1, -1)).softmax(1) @ points  # posterior means
+    learned, allowed = (stats.pearsonr(x, truth).statistic for x in (found.coefficients.flatten(0, 1), exact))
+    assert (learned > allowed - 0.15).all()
+    lower, upper = found.subjects[..., 1], found.subjects[..., 2]
+    natural = model.to_natural(truth.view(100, 5, -1))
+    assert float(((lower < natural) & (natural < upper)).double().mean()) == pytest.approx(0.95, abs=0.03)
 
 
 def test_an_effect_within_subjects_is_found_with_its_cells():

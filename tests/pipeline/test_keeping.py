@@ -20,6 +20,7 @@ import rlpipe
 from rlpipe.cli import app
 from rlpipe.pipeline import fingerprints
 from rlpipe.pipeline.folder.exported import EXPORTED
+from rlpipe.pipeline.replicates import workers
 from rlpipe.reporting.render import console, page
 from rlpipe.studies.fit.parts import Part
 from rlpipe.studies.recovery.case import Case
@@ -299,10 +300,11 @@ def test_a_file_system_without_locks_works_or_says_so(code, status, monkeypatch)
 
 
 def test_ctrl_c_stops_the_replicates_that_are_running(monkeypatch):
-    stopped = []
+    stopped, all_submitted, wait = [], threading.Event(), workers.wait
 
     def endless(*_):
         try:
+            all_submitted.wait(60)  # a pool that is interrupted while it starts a thread never waits for that thread
             signal.raise_signal(signal.SIGINT)
             for _ in range(6000):
                 time.sleep(0.01)
@@ -311,7 +313,12 @@ def test_ctrl_c_stops_the_replicates_that_are_running(monkeypatch):
             raise
 
     monkeypatch.setattr(Case, "run", endless)
-    cli("recover", "study.yaml", "--threads=1", status=130)
+    monkeypatch.setattr(workers, "wait", lambda *given: all_submitted.set() or wait(*given))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        cli("recover", "study.yaml", "--threads=1", status=130)
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert len(stopped) == 1 and not stopped[0].is_alive()
 
 
