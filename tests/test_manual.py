@@ -22,7 +22,7 @@ PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("doc
 PAGE_OF_SECTION = {
     "config": "Config ModelConfig ParameterConfig Fit Report",
     "data": "Data Columns Join",
-    "tasks": "Task Factor Covariate",
+    "tasks": "TaskConfig Factor Covariate",
     "comparison": "Compare",
     "replay": "Simulate",
     "recovery": "Recovery Sweep Truth",

@@ -6,7 +6,7 @@ from rlpipe.config.load import load_config
 from rlpipe.config.models import Fit, ModelConfig, ParameterConfig, Truth
 from rlpipe.config.problems import validated
 from rlpipe.config.recovery import Recovery, Require, Sweep
-from rlpipe.config.study import STAGES, Compare, Config, Simulate, Stage, Task, json_schema
+from rlpipe.config.study import STAGES, Compare, Config, Simulate, Stage, TaskConfig, json_schema
 
 __all__ = [
     "STAGES",
@@ -30,7 +30,7 @@ __all__ = [
     "Spread",
     "Stage",
     "Sweep",
-    "Task",
+    "TaskConfig",
     "Truth",
     "json_schema",
     "load_config",

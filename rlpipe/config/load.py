@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from rlpipe.config.fields import describe
 from rlpipe.config.parse import parse
 from rlpipe.config.problems import Origin, dotted, problems
-from rlpipe.config.study import Config, Task
+from rlpipe.config.study import Config, TaskConfig
 from rlpipe.config.text import decode
 from rlpipe.errors import InputError, Key
 
@@ -66,7 +66,7 @@ def _parse_override(override: str) -> tuple[Key, Any]:
 def _where_written(key: Key, values: Mapping[str, Any]) -> Key:
     """A task's option beside its name beats the one under `options`, so that is the one to change."""
     task = values.get("task")
-    beside_name = task.keys() - Task.model_fields.keys() if isinstance(task, Mapping) else set()
+    beside_name = task.keys() - TaskConfig.model_fields.keys() if isinstance(task, Mapping) else set()
     if key[:2] == ("task", "options") and len(key) > 2 and key[2] in beside_name:
         return ("task", *key[2:])
     return key

@@ -27,7 +27,7 @@ Stage = Literal["validate", "fit", "simulate", "recovery", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
-class Task(Section):
+class TaskConfig(Section):
     """A simulated design that stands in for, or beside, `data`. Other keys are the task's own options."""
 
     model_config = ConfigDict(json_schema_extra={"additionalProperties": True})
@@ -113,7 +113,7 @@ class Config(Section):
     """One or more models, by name."""
     fit: Fit = Field(default_factory=Fit)
     """How to estimate."""
-    task: Task | None = Field(default=None, validate_default=True)
+    task: TaskConfig | None = Field(default=None, validate_default=True)
     """A simulated design that stands in for, or beside, `data`."""
     simulate: Simulate = Field(default_factory=Simulate)
     """Simulation from each model."""
@@ -134,7 +134,7 @@ class Config(Section):
 
     @field_validator("task")
     @classmethod
-    def _data_or_task(cls, task: Task | None, info: ValidationInfo) -> Task | None:
+    def _data_or_task(cls, task: TaskConfig | None, info: ValidationInfo) -> TaskConfig | None:
         # `data` is absent from `info` when it was given but is invalid.
         if task is None and info.data.get("data", ...) is None:
             raise ValueError("there are no trials. Add `data` to fit a file, or `task` to simulate one.")

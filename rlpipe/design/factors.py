@@ -8,7 +8,7 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from rlpipe import config as settings
+from rlpipe.config import TaskConfig
 from rlpipe.draws import uniform
 from rlpipe.errors import InputError, under
 from rlpipe.model.distributions import parse_distribution
@@ -24,7 +24,7 @@ TOO_FEW = {
 }
 
 
-def added_columns(config: settings.Task, numbers: Numbers, taken: Iterable[str]) -> list[pl.Series]:
+def added_columns(config: TaskConfig, numbers: Numbers, taken: Iterable[str]) -> list[pl.Series]:
     """`taken` names the columns that the task has already."""
     names = set(map(str.casefold, taken))
     for section in ("groups", "covariates"):
@@ -37,7 +37,7 @@ def added_columns(config: settings.Task, numbers: Numbers, taken: Iterable[str])
     return _factors(config, numbers) + _covariates(config, numbers)
 
 
-def _factors(config: settings.Task, numbers: Numbers) -> list[pl.Series]:
+def _factors(config: TaskConfig, numbers: Numbers) -> list[pl.Series]:
     """The factors of one unit count through their combinations like the digits of a number. What is left of the
     subject's number then says where each later count starts, so that the orders are crossed with the groups."""
     columns, rest = [], numbers["subject"]
@@ -61,7 +61,7 @@ def _factors(config: settings.Task, numbers: Numbers) -> list[pl.Series]:
     return columns
 
 
-def _covariates(config: settings.Task, numbers: Numbers) -> list[pl.Series]:
+def _covariates(config: TaskConfig, numbers: Numbers) -> list[pl.Series]:
     columns = []
     for name, covariate in config.covariates.items():
         with under("covariates", name):

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rlpipe import config as settings
-from rlpipe.config import Columns, Data
+from rlpipe.config import Columns, Data, TaskConfig
 from rlpipe.data import Needs, Trials, bind, load_table
 from rlpipe.data.messages import PROVENANCE
 from rlpipe.data.names import matching
@@ -26,7 +25,7 @@ class Rows:
     skip: str | None = None
 
 
-def counted_rows(config: settings.Task, n_subjects: int, n_trials: int, observed: Trials | None) -> Rows:
+def counted_rows(config: TaskConfig, n_subjects: int, n_trials: int, observed: Trials | None) -> Rows:
     """The columns take their names from `observed`."""
     shape = n_subjects, config.n_sessions or 1, config.n_trials or n_trials
     check_size(prod(shape))

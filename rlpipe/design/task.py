@@ -5,8 +5,7 @@ from math import prod
 import numpy as np
 import polars as pl
 
-from rlpipe import config as settings
-from rlpipe.config import validated
+from rlpipe.config import TaskConfig, validated
 from rlpipe.data import Trials
 from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError, suggest, under
@@ -16,7 +15,7 @@ from rlpipe.tasks import TASKS, Task
 SAME_SCALE = 3  # the factor by which a task's payoffs may differ in size from the data's
 
 
-def make_task(config: settings.Task, observed: Trials | None = None) -> Task:
+def make_task(config: TaskConfig, observed: Trials | None = None) -> Task:
     """Beside data, a task must pay on their scale, or the fitted parameters would mean something else in it."""
     if config.name not in TASKS:
         raise InputError(f"there is no task '{config.name}'. {suggest(config.name, TASKS)}", ("task", "name"))

@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpipe import config as settings
-from rlpipe.config import Data
+from rlpipe.config import Data, TaskConfig
 from rlpipe.config.fields import listed
 from rlpipe.data import Needs, Table, Trials
 from rlpipe.data.names import find, matching
@@ -22,16 +21,14 @@ from rlpipe.errors import under
 from rlpipe.tasks import Grid, Task
 
 
-def task_table(config: settings.Task, needs: Needs, folder: Path, observed: Trials | None = None) -> tuple[Table, Data]:
+def task_table(config: TaskConfig, needs: Needs, folder: Path, observed: Trials | None = None) -> tuple[Table, Data]:
     """With placeholder responses. Subjects take their covariates from `observed`."""
     task = make_task(config, observed)
     with under("task"):
         return _table(task, config, needs, folder, observed)
 
 
-def _table(
-    task: Task, config: settings.Task, needs: Needs, folder: Path, observed: Trials | None
-) -> tuple[Table, Data]:
+def _table(task: Task, config: TaskConfig, needs: Needs, folder: Path, observed: Trials | None) -> tuple[Table, Data]:
     usual = count_subjects(observed) if observed else task.n_subjects
     if config.trials:
         rows = own_rows(config.trials, folder, config.n_subjects, usual)

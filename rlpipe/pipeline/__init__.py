@@ -19,7 +19,7 @@ Source = str | Path | Mapping[str, Any] | Config
 """A YAML file, or the same keys as a mapping."""
 
 
-class Options(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
     """The keywords of every call. They mean what the command line's options do."""
 
     out: str | Path | None
@@ -35,22 +35,22 @@ class Options(TypedDict, total=False):
     """False leaves the results folder alone: nothing is read from it or written to it."""
 
 
-def run(config: Source, **options: Unpack[Options]) -> Results:
+def run(config: Source, **options: Unpack[RunOptions]) -> Results:
     """Run the config's `stages`; by default, all that its data allow."""
     return _run(config, None, options)
 
 
-def validate(config: Source, **options: Unpack[Options]) -> Results:
+def validate(config: Source, **options: Unpack[RunOptions]) -> Results:
     """Check the config and its data. `.run["models"]` says what was understood."""
     return _run(config, "validate", options)
 
 
-def fit(config: Source, **options: Unpack[Options]) -> Results:
+def fit(config: Source, **options: Unpack[RunOptions]) -> Results:
     """Fit each model: `.fits`, `.estimates`, `.subjects`, `.coefficients` and `.trace`."""
     return _run(config, "fit", options)
 
 
-def simulate(config: Source, **options: Unpack[Options]) -> Results:
+def simulate(config: Source, **options: Unpack[RunOptions]) -> Results:
     """Simulate from each fit: `.simulations` and `.replay`."""
     return _run(config, "simulate", options)
 
@@ -62,7 +62,7 @@ def recover(
     shard: str | None = None,
     scheduler: str | None = None,
     chunk_size: int | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[RunOptions],
 ) -> Results:
     """Run the recovery study: `.recovery`, `.coverage`, `.subject_recovery`, `.confusion` and `.gate`.
 
@@ -76,7 +76,7 @@ def recover(
 
 
 def merge(
-    config: Source, folders: Sequence[str | Path], *, baseline: str | Path | None = None, **options: Unpack[Options]
+    config: Source, folders: Sequence[str | Path], *, baseline: str | Path | None = None, **options: Unpack[RunOptions]
 ) -> Results:
     """Finish a recovery study from the replicates that its shards saved in `folders`."""
     if not folders or isinstance(folders, str | Path):
@@ -87,7 +87,7 @@ def merge(
     return _run(config, "recovery", options, baseline, merged=merged)
 
 
-def report(config: Source, **options: Unpack[Options]) -> Results:
+def report(config: Source, **options: Unpack[RunOptions]) -> Results:
     """Write report.html into the results folder, which is `.folder`."""
     return _run(config, "report", options)
 
@@ -124,12 +124,12 @@ def read_config(source: Source, overrides: Sequence[str]) -> Config:
 def _run(
     source: Source,
     stage: Stage | None,
-    options: Options,
+    options: RunOptions,
     baseline: str | Path | None = None,
     shard: str | None = None,
     **how: Any,
 ) -> Results:
-    if unknown := options.keys() - Options.__annotations__.keys():
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     seed = [] if options.get("seed") is None else [f"seed={options['seed']}"]
     config = read_config(source, [*options.get("overrides", ()), *seed])

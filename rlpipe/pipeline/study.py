@@ -6,8 +6,7 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from rlpipe import config as settings
-from rlpipe.config import Config, Data
+from rlpipe.config import Config, Data, TaskConfig
 from rlpipe.config.fields import listed
 from rlpipe.data import Table, Trials, bind, load_table
 from rlpipe.design.schedule import draw_schedule, simulated_table, with_subjects
@@ -105,7 +104,7 @@ class Study:
         with under("models", name):
             return make_truth(model, self.config.models[name], fitted, subjects)
 
-    def _simulated_data(self, sized: settings.Task) -> tuple[Table, Data]:
+    def _simulated_data(self, sized: TaskConfig) -> tuple[Table, Data]:
         """Without data, the first model plays the task once."""
         config, name = self.config, next(iter(self.specs))
         table, data = task_table(sized, self.specs[name].family.needs, config.folder)
