@@ -78,3 +78,11 @@ def test_two_structs_of_trials_need_a_choice(read, saved):
     data = struct([session(1.0, subject=1.0)])
     with pytest.raises(InputError, match="Name one as `sheet`"):
         read(saved(practice=data, task=data))
+
+
+@pytest.mark.parametrize("trials_are_rows", [True, False])
+def test_a_matrix_gives_its_columns_in_order(read, saved, trials_are_rows):
+    pays = np.array([[1.0, 5.0], [2.0, 6.0], [3.0, 7.0], [4.0, 8.0]])
+    data = struct([{"subject": 1.0, "choice": [1.0, 2.0, 1.0, 2.0], "pay": pays if trials_are_rows else pays.T}])
+    trials = read(saved(data=data), columns={"reward": ["pay_1", "pay_2"]})
+    assert trials.coded["reward"].to_list() == [1, 6, 3, 8]
