@@ -106,5 +106,5 @@ Seed = Annotated[int, Field(ge=0, le=2**63 - 1), NOT_BOOL]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[list[Text], Field(min_length=1), DISTINCT]
 NameList = Annotated[Texts, BeforeValidator(listed), also_in_schema({"type": "string"})]
-Options = Annotated[dict[str, Any], AfterValidator(_plain)]
+PlainMapping = Annotated[dict[str, Any], AfterValidator(_plain)]
 Label = bool | int | float | str

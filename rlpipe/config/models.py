@@ -11,7 +11,7 @@ from rlpipe.config.fields import (
     Correlation,
     Count,
     Number,
-    Options,
+    PlainMapping,
     Section,
     Spread,
     Text,
@@ -143,7 +143,7 @@ class ModelConfig(Section):
 
     family: Text
     """A built-in family, or `file.py:name`."""
-    options: Options = Field(default_factory=dict)
+    options: PlainMapping = Field(default_factory=dict)
     """The family's settings."""
     columns: Columns = Field(default_factory=Columns)
     """This model's own roles, which override `data.columns`."""

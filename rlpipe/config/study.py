@@ -17,7 +17,7 @@ from pydantic import (
 
 from rlpipe.config.data import Data, is_frame
 from rlpipe.config.factors import Covariates, Factors, TrialTable
-from rlpipe.config.fields import MAX_COUNT, NOT_BOOL, Count, NameList, Options, Section, Seed, Text
+from rlpipe.config.fields import MAX_COUNT, NOT_BOOL, Count, NameList, PlainMapping, Section, Seed, Text
 from rlpipe.config.models import Fit, ModelConfig
 from rlpipe.config.problems import Origin
 from rlpipe.config.recovery import Recovery
@@ -48,7 +48,7 @@ class TaskConfig(Section):
     """Factors, each as its levels. They take turns over subjects, unless `by` says otherwise."""
     covariates: Covariates = Field(default_factory=dict)
     """Numbers, each as a distribution. Each subject has one value, unless `by` says otherwise."""
-    options: Options = Field(default_factory=dict)
+    options: PlainMapping = Field(default_factory=dict)
     """The task's own options, which may also be written beside `name`."""
 
     _session: str | None = PrivateAttr(default=None)

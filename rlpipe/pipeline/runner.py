@@ -23,15 +23,15 @@ from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.folder import FORMAT_VERSION, Files, commit, is_whole, locked, open_results, read_record
 from rlpipe.pipeline.folder.origin import origin_of, refuse_anothers
 from rlpipe.pipeline.folder.saved_fits import SavedFits
-from rlpipe.pipeline.held import drawn_report, inputs_of, report_held
 from rlpipe.pipeline.mistakes import every_mistake
+from rlpipe.pipeline.model_record import describe
 from rlpipe.pipeline.plan import check_stages, with_prerequisites
 from rlpipe.pipeline.replicates.cases import RecoveryPlan
 from rlpipe.pipeline.replicates.chunks import Chunks
 from rlpipe.pipeline.replicates.stage import Work, missing_replicates, recovery_tables, run_replicates
+from rlpipe.pipeline.saved_report import drawn_report, inputs_of, report_saved
 from rlpipe.pipeline.stages import fit_stage, simulate_stage
 from rlpipe.pipeline.study import Study
-from rlpipe.pipeline.understood import describe
 from rlpipe.reporting.terminal import Terminal
 from rlpipe.results import TABLES, Frame, Results
 from rlpipe.studies.recovery.case import Case
@@ -45,7 +45,7 @@ def run_config(
     folder = config.output or Path("results", config.name)
     with _one_torch_thread(), plain_memory_errors():
         if save and asked == ["report"] and read_record(folder):
-            return report_held(config, backend, folder, terminal)
+            return report_saved(config, backend, folder, terminal)
         began = perf_counter()
         try:
             study = Study(config, backend)

@@ -27,7 +27,7 @@ def robust_spread(values: Tensor) -> float:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Truncated:
     """A distribution of subjects on the natural scale, cut off at the link's bounds and seen on the link scale."""
 
     distribution: Distribution
@@ -53,7 +53,7 @@ class Population:
     model: Model
     """The model that generates. It has whatever the config's `truth` asks for, even if the fit does not."""
     values: Mapping[Quantity, float]
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    shapes: Mapping[str, Truncated] = field(default_factory=dict)
     """The parameters whose subjects follow a distribution other than a normal on the link scale."""
     pool: Mapping[Term, Tensor] = field(default_factory=dict)
     """For the coefficients that are resampled, how far each real subject lay from the population's value."""

@@ -16,7 +16,6 @@ from rlpipe.results import MODEL_RECOVERY, Results
 from rlpipe.wording import count, percent, sentence, share_range
 
 QUESTION = "Can the models be told apart?"
-"""Its key in the record of what was skipped."""
 MIN_SHARE = 0.7
 MAX_DRAWN = 8
 

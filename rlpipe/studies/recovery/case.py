@@ -28,7 +28,7 @@ FIT = "fit"
 """The `kind` of the rows that describe a fit as a whole, and not one of its quantities."""
 RAN_OFF = "ran_off"
 """The `status` of a value so far out that it alone would decide a mean or a correlation."""
-FAR = 20  # times the upper quartile of a replicate's true values
+RAN_OFF_FACTOR = 20  # times the upper quartile of a replicate's true values
 ROWS = pl.Schema(
     {"model": pl.String, "rep": pl.Int64}
     | dict.fromkeys(("subject", "parameter", "term", "kind"), pl.String)
@@ -187,4 +187,4 @@ def _ran_off(model: Model, values: Tensor) -> Tensor:
     ]
     usual = sizes[..., 0].quantile(0.75, 1, keepdim=True).maximum(values.new_tensor(typical))
     unbounded = torch.tensor([math.isinf(form.link.upper) for form in free.values()], dtype=torch.bool)
-    return (sizes.amax(3) > FAR * usual) & unbounded
+    return (sizes.amax(3) > RAN_OFF_FACTOR * usual) & unbounded

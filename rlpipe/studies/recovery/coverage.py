@@ -15,8 +15,8 @@ QUANTITY = Quantity._fields
 N_BATCHES = 20
 MAX_RANKED = 50_000
 
-GOOD = pl.col("status") == "converged"
-TRUTH, ESTIMATE, LOWER, UPPER = (pl.when(GOOD).then(name) for name in VALUES)
+CONVERGED = pl.col("status") == "converged"
+TRUTH, ESTIMATE, LOWER, UPPER = (pl.when(CONVERGED).then(name) for name in VALUES)
 ERROR = ESTIMATE - TRUTH
 HAS_INTERVAL = LOWER.is_not_null() & UPPER.is_not_null()
 COVERED = pl.when(HAS_INTERVAL).then((LOWER <= TRUTH) & (TRUTH <= UPPER)).cast(pl.Float64)
@@ -45,7 +45,7 @@ def coverage_table(rows: pl.LazyFrame, n_rep: int) -> pl.DataFrame:
         power=rejected.mean(),
         width=(UPPER - LOWER).mean(),
         n_intervals=HAS_INTERVAL.sum().cast(pl.Int64),
-        n_failed=n_rep - GOOD.sum().cast(pl.Int64),
+        n_failed=n_rep - CONVERGED.sum().cast(pl.Int64),
     )
     root_n, rmse = (n_rep - pl.col("n_failed")).sqrt(), pl.col("rmse").sqrt()
     covers, rejects = (wilson(pl.col(name), pl.col("n_intervals")) for name in ("coverage", "power"))
@@ -70,7 +70,7 @@ def coverage_table(rows: pl.LazyFrame, n_rep: int) -> pl.DataFrame:
 def subject_table(rows: pl.LazyFrame, n_subjects: pl.Expr) -> pl.DataFrame:
     """Subjects' values on the natural scale, pooled over replicates. `n_subjects` is how many were simulated."""
     subjects, keys = rows.filter(kind="subject").drop_nulls("truth"), ["model", "parameter"]
-    usable = subjects.filter(GOOD).drop_nulls("estimate")
+    usable = subjects.filter(CONVERGED).drop_nulls("estimate")
     x, y = pl.col("truth"), pl.col("estimate")
     # Estimates that never vary tell nothing, which is 0.
     correlation = ((x.var() + y.var() - (y - x).var()) / (2 * x.std() * y.std())).clip(-1, 1)
@@ -108,7 +108,7 @@ def tradeoff_table(rows: pl.LazyFrame, n_rep: int) -> pl.DataFrame:
     Ranks, as one estimate on a bound would decide any other correlation. They need the errors in memory, so only
     the first replicates are used where there are very many.
     """
-    rows = rows.filter(GOOD, pl.col("kind").is_in(["fixed", "subject"]))
+    rows = rows.filter(CONVERGED, pl.col("kind").is_in(["fixed", "subject"]))
     per_replicate = _collect(rows.select(pl.len())).item() / n_rep
     rows = rows.filter(pl.col("rep") <= max(1, MAX_RANKED // max(1, per_replicate)))
     # Without a truth, a term's estimates still differ from its errors only by a constant.

@@ -11,7 +11,7 @@ from scipy.special import bdtr, ndtr, stdtr
 from rlpipe.config import Require, Sweep
 from rlpipe.errors import InputError
 from rlpipe.studies.recovery.case import FIT
-from rlpipe.studies.recovery.coverage import GOOD, QUANTITY
+from rlpipe.studies.recovery.coverage import CONVERGED, QUANTITY
 
 Row = Mapping[str, Any]
 CASE = ["model", "generating", *Sweep.model_fields]
@@ -66,7 +66,7 @@ def _measured(tables: Mapping[str, pl.DataFrame], require: Require) -> dict[tupl
     """Where a model generates data of its own, it is not expected to recover the others' truths."""
     statuses = tables["statuses"].filter(~pl.col("rival"))
     fits = statuses.group_by([name for name in CASE if name in statuses], maintain_order=True).agg(
-        pl.sum("n_fits"), n_failed=pl.col("n_fits").filter(~GOOD).sum(), kind=pl.lit(FIT)
+        pl.sum("n_fits"), n_failed=pl.col("n_fits").filter(~CONVERGED).sum(), kind=pl.lit(FIT)
     )
     subjects = tables["subject_recovery"].with_columns(kind=pl.lit("subject"))
     generating = set(statuses["generating"])

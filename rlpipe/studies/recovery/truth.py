@@ -17,7 +17,7 @@ from rlpipe.formula import INTERCEPT, Component, RandomTerm, parse_formula
 from rlpipe.model import Free, Model, Spec, Term
 from rlpipe.model.distributions import parse_distribution
 from rlpipe.model.spec import check_inside, check_parameter
-from rlpipe.studies.population import Population, Shape, robust_spread
+from rlpipe.studies.population import Population, Truncated, robust_spread
 
 Values = Mapping[Quantity, float]
 
@@ -85,8 +85,8 @@ def _generating(model: Model, config: ModelConfig) -> Model:
     return model if generating == spec else Model(generating, model.trials, model.backend)
 
 
-def _shape(text: str, link: Link) -> Shape:
-    shape = Shape(distribution := parse_distribution(text), link)
+def _shape(text: str, link: Link) -> Truncated:
+    shape = Truncated(distribution := parse_distribution(text), link)
     lower, upper = distribution.support
     if lower >= link.upper or upper <= link.lower or not shape.summary(robust=False)[1] > 1e-9:
         raise InputError(f"{distribution} has no spread between {link.lower:g} and {link.upper:g}. Choose another.")

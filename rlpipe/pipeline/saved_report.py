@@ -27,7 +27,7 @@ STUDY = ("data", "task", "models")
 log = logging.getLogger(__name__)
 
 
-def report_held(config: Config, backend: Backend, folder: Path, terminal: Terminal) -> Results:
+def report_saved(config: Config, backend: Backend, folder: Path, terminal: Terminal) -> Results:
     try:
         now = inputs_of(Study(config, backend))
     except InputError:
@@ -35,13 +35,13 @@ def report_held(config: Config, backend: Backend, folder: Path, terminal: Termin
     with locked(folder) as before:
         refuse_anothers(folder, before, config, now.get("the data"))
         _compare(config, now, before, folder)
-        held, record = open_results(folder), deepcopy(before)
-        if "subjects" in held or "trace" in held:
-            check_subjects(config, getattr(held, "trace" if "trace" in held else "subjects")["subject"])
+        saved, record = open_results(folder), deepcopy(before)
+        if "subjects" in saved or "trace" in saved:
+            check_subjects(config, getattr(saved, "trace" if "trace" in saved else "subjects")["subject"])
         record["config"]["report"] = config.report.model_dump(mode="json")
-        commit(folder, record, drawn_report(replace(held, run=record), terminal))
+        commit(folder, record, drawn_report(replace(saved, run=record), terminal))
     terminal.show_saved(folder, record, stale=())
-    return replace(held, run=record)
+    return replace(saved, run=record)
 
 
 def drawn_report(results: Results, terminal: Terminal) -> Files:
