@@ -4,12 +4,12 @@ Each is a combination of the terms, taken over a grid that crosses the formula's
 its other variables at their means.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
-from math import prod
 
 import numpy as np
 import polars as pl
@@ -45,14 +45,17 @@ class Uncertainty:
     ends: Callable[[Tensor, Tensor], Tensor]
     """[combination, 2], given the rows and the draws of any smooth function of each [1 + draw, combination]."""
     p: Callable[[Tensor], Tensor]
-    profile: Callable[[Tensor], Tensor] | None = None
-    """Replaces `ends` for levels and contrasts."""
+    linear: Callable[[Tensor], Tensor]
+    """[combination, (estimate, se, lower, upper)], as the estimator reports a term."""
 
 
 def effect_tables(model: Model, uncertainty: Uncertainty) -> dict[str, pl.DataFrame]:
     parts: dict[str, list[Part]] = {name: [] for name in SCHEMAS}
     for name, design in model.predictors.designs.items():
-        if design.variables and prod(design.variables[factor].n_unique() for factor in design.factors) <= MAX_CELLS:
+        if (
+            design.variables
+            and math.prod(design.variables[factor].n_unique() for factor in design.factors) <= MAX_CELLS
+        ):
             effects = _Effects(model, name, design, uncertainty)
             parts["levels"] += effects.levels()
             parts["contrasts"] += effects.contrasts()
@@ -88,7 +91,7 @@ class _Effects:
         for factors in dict.fromkeys(alone + crossed):
             cells = self._cells(self.grid, self.rows, list(factors))
             rows = torch.stack(list(cells.values()))
-            values = torch.cat([(rows @ self.uncertainty.draws[0])[:, None], self._ends(rows)], 1)
+            values = self.uncertainty.linear(rows)[:, [0, 2, 3]]
             yield [(self.parameter, ", ".join(factors), ", ".join(cell)) for cell in cells], self.natural(values)
 
     def contrasts(self) -> Iterator[Part]:
@@ -103,10 +106,10 @@ class _Effects:
                     if a[:-1] == b[:-1] and (len(levels) <= MAX_PAIRED_LEVELS or a[-1] == levels[0])
                 ]
                 before, after = (torch.stack([cells[cell] for cell in side]) for side in zip(*pairs, strict=True))
-                rows, draws = after - before, self.uncertainty.draws
-                linear, natural = draws @ rows.T, self._natural_draws(after) - self._natural_draws(before)
-                columns = [linear[0], linear[1:].std(0, correction=0), *self._ends(rows).T, self.uncertainty.p(rows)]
-                values = torch.stack([*columns, natural[0], *self.uncertainty.ends(rows, natural).T], 1)
+                rows, natural = after - before, self._natural_draws(after) - self._natural_draws(before)
+                linear, ends = self.uncertainty.linear(rows), self.uncertainty.ends(rows, natural)
+                ends[~linear.isfinite().all(1)] = math.nan  # near a bound, the draws would all give one difference
+                values = torch.cat([linear, self.uncertainty.p(rows)[:, None], natural[0, :, None], ends], 1)
                 yield [(self.parameter, factor, f"{b[-1]} - {a[-1]}", _within(others, a)) for a, b in pairs], values
 
     def curves(self) -> Iterator[Part]:
@@ -122,10 +125,6 @@ class _Effects:
             curve = self.natural(torch.cat([draws[0, :, None], self.uncertainty.ends(rows, draws)], 1))
             x = rows.new_tensor([float(cell[-1]) for cell in cells])
             yield [(self.parameter, name, _within(others, cell)) for cell in cells], torch.cat([x[:, None], curve], 1)
-
-    def _ends(self, rows: Tensor) -> Tensor:
-        uncertainty = self.uncertainty
-        return uncertainty.profile(rows) if uncertainty.profile else uncertainty.ends(rows, uncertainty.draws @ rows.T)
 
     def _natural_draws(self, rows: Tensor) -> Tensor:
         return self.natural(self.uncertainty.draws @ rows.T)

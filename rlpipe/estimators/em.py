@@ -9,9 +9,8 @@ from torch import Tensor
 from rlpipe.config import Fit
 from rlpipe.engine import LANES
 from rlpipe.errors import InputError
-from rlpipe.estimators.hierarchical.diagnose import FLAT_SE
 from rlpipe.estimators.individual.cells import check_intervals, check_subject_effects_only
-from rlpipe.estimators.intervals import Z, reach_in_errors, t_quantiles
+from rlpipe.estimators.intervals import FLAT_SE, t_quantiles
 from rlpipe.estimators.result import Estimates, column, quantities
 from rlpipe.model import Likelihood, Model
 from rlpipe.model.coordinates import Coordinates
@@ -77,11 +76,11 @@ class Population:
         """The E step. It leaves Laplace's approximation to each subject's marginal likelihood in `logliks`."""
         units, shape = self.units[sets].flatten(), self.units[sets].shape
         u = torch.linalg.solve_triangular(self.factor[sets], (self.modes - self.mean)[sets].mT, upper=False).mT
-        summit = maximise(self, units, u.flatten(0, 1), self.posterior[sets].flatten(0, 1), 1e-10, 50)
-        posterior = safe_inverse(probe(self, units, summit.x, 1e-5)[2], MIN_CURVATURE)
-        self.modes[sets] = self.mean[sets] + summit.x.unflatten(0, shape) @ self.factor[sets].mT
+        found = maximise(self, units, u.flatten(0, 1), self.posterior[sets].flatten(0, 1), 1e-10, 50)
+        posterior = safe_inverse(probe(self, units, found.x, 1e-5)[2], MIN_CURVATURE)
+        self.modes[sets] = self.mean[sets] + found.x.unflatten(0, shape) @ self.factor[sets].mT
         self.posterior[sets] = posterior.unflatten(0, shape)
-        self.logliks[sets] = (summit.value + posterior.logdet() / 2).view(shape)
+        self.logliks[sets] = (found.value + posterior.logdet() / 2).view(shape)
 
     def update(self, sets: Tensor) -> Tensor:
         """The M step, and how far it moved each population."""
@@ -115,12 +114,9 @@ def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Es
         population.search(settings.starts or LANES)
         converged = population.settle()
 
-    # `wald` is the plain form, in which every quantile is normal.
-    degrees = population.fixed.new_tensor(model.predictors.degrees)
-    reach = torch.full_like(degrees[:, 0], Z) if settings.intervals == "wald" else reach_in_errors(degrees)
-    table, of_fixed, curved = _intervals(population, reach)
+    table, of_fixed, curved = _estimates(population)
     subjects = model.to_natural(_subject_intervals(model, population, of_fixed))
-    table[~(converged & curved), :, 1:], subjects[~(converged & curved), :, :, 1:] = math.nan, math.nan
+    subjects[~(converged & curved), :, :, 1:] = math.nan
     status = [
         "not_converged" if not done else "converged" if sound else "flat"
         for done, sound in zip(converged.tolist(), curved.tolist(), strict=True)
@@ -146,10 +142,10 @@ def _subject_intervals(model: Model, population: Population, of_fixed: Tensor) -
     return averages @ population.modes[..., None] + sides * variance.sqrt()[..., None]
 
 
-def _intervals(population: Population, reach: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Wald intervals from the information that the subjects would carry if their likelihoods were normal.
+def _estimates(population: Population) -> tuple[Tensor, Tensor, Tensor]:
+    """`Estimates.population`, the fixed terms' covariance if likelihoods were normal, and whether it is sound.
 
-    Also the fixed terms' covariance, and whether it can be trusted.
+    Modes are not means, so these estimates are biased by more than that covariance shows. They get no intervals.
     """
     factor, loadings, eye = population.factor, population.loadings, population.identity
     whiten = torch.linalg.solve_triangular(factor, eye, upper=False)[:, None]
@@ -159,25 +155,7 @@ def _intervals(population: Population, reach: Tensor) -> tuple[Tensor, Tensor, T
     second, first = population.coordinates.places
     cor = covariance[:, first, second] / (sd[:, first] * sd[:, second])
 
-    # Half the covariance's derivatives in each log spread, and in each correlation's Fisher z.
-    by_spread = eye[:, :, None] * covariance[:, :, None]
-    size = sd[:, first] * sd[:, second] * (1 - cor**2)
-    by_cor = eye[first, :, None] * eye[second, None] * size[:, :, None, None]
-    slopes = torch.cat([by_spread, by_cor], 1)
-    products = weights[:, :, None] @ (slopes + slopes.mT)[:, None]
-    of_spreads = torch.einsum("nsjab,nskba->njk", products, products) / 2
     basis = population.coordinates.basis
-    of_fixed = basis.T @ (loadings.mT @ weights @ loadings).sum(1) @ basis
-    curved = (eigen(of_fixed)[0] > FLAT_SE**-2).all(1)
-
-    uncertainty = basis @ safe_inverse(of_fixed, 1e-12) @ basis.T
-    fixed_se = uncertainty.diagonal(0, 1, 2).sqrt()
-    log_se, z_se = safe_inverse(of_spreads, 1e-12).diagonal(0, 1, 2).sqrt().split([len(eye), len(first)], 1)
-    sides = sd.new_tensor([-Z, Z])
-    ends = [
-        population.fixed[..., None] + sides.sign() * (reach * fixed_se)[..., None],
-        (sd.log()[..., None] + sides * log_se[..., None]).exp(),
-        (cor.atanh()[..., None] + sides * z_se[..., None]).tanh(),
-    ]
-    values = torch.cat([population.fixed, sd, cor], 1), torch.cat([fixed_se, sd * log_se, (1 - cor**2) * z_se], 1)
-    return torch.cat([torch.stack(values, 2), torch.cat(ends, 1)], 2), uncertainty, curved
+    information = basis.T @ (loadings.mT @ weights @ loadings).sum(1) @ basis
+    table = torch.nn.functional.pad(torch.cat([population.fixed, sd, cor], 1)[:, :, None], (0, 3), value=math.nan)
+    return table, basis @ safe_inverse(information, 1e-12) @ basis.T, (eigen(information)[0] > FLAT_SE**-2).all(1)

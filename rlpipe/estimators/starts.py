@@ -11,7 +11,7 @@ from rlpipe.model.coordinates import Coordinates
 N_GUESSES = 16
 
 
-def starting_points(likelihood: Likelihood, coordinates: Coordinates, weights: Tensor) -> Tensor:
+def starting_points(likelihood: Likelihood, coordinates: Coordinates) -> Tensor:
     """[data set, start, coordinate]: guesses around the typical values, the best for identical subjects first."""
     model = likelihood.model
     predictors, free = model.predictors, model.spec.free
@@ -22,7 +22,7 @@ def starting_points(likelihood: Likelihood, coordinates: Coordinates, weights: T
     guesses = predictors.constant @ (offsets.new_tensor(centre) + offsets * offsets.new_tensor(reach)).T
 
     lanes = (predictors.loadings @ guesses).to(coordinates.basis).repeat(likelihood.n_sets, 1, 1)
-    loglik = (likelihood(likelihood.units.flatten(), lanes)[0].view(*weights.shape, -1) * weights[:, :, None]).sum(1)
+    loglik = likelihood.values(likelihood.units.flatten(), lanes).view(*likelihood.units.shape, -1).sum(1)
     order = loglik.nan_to_num(-math.inf, -math.inf, -math.inf).argsort(dim=1, descending=True, stable=True)
     x = lanes.new_zeros(N_GUESSES, sum(coordinates.sizes))
     x[:, : coordinates.sizes[0]] = torch.linalg.solve(coordinates.basis, guesses.to(x)).T

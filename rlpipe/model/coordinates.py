@@ -6,20 +6,19 @@ coordinates (Pinheiro & Bates 1996). A spread of zero and a correlation of one a
 cosine of a component's first angle is its correlation with the first of its block.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rlpipe.model.groups import Copies
 from rlpipe.model.model import Model
 from rlpipe.numerics.tensors import identity
-
-WIDEST_SPREAD = 8.0  # on a logit or log scale, this puts most subjects at the very ends of the range
 
 
 @dataclass(frozen=True)
@@ -31,23 +30,29 @@ class Coordinates:
     blocks: Sequence[Sequence[int]]
     own: Copies
     shared: Copies
-    widest: Tensor
-    """[component]: the coordinate past which a spread describes no population."""
+    kin: Tensor
+    """[term, component]: whether they belong to one parameter."""
 
     @classmethod
     def of(cls, model: Model) -> "Coordinates":
         """Coordinates in which a step of 1 is a large one, whatever the units of payoffs and covariates."""
         predictors, basis = model.predictors, model.predictors.basis.to(model.backend.device)
         units = {name: model.unit(name) for name in model.spec.free}
-        scales = [units[name] / size for (name, _), size in zip(predictors.components, predictors.sizes, strict=True)]
+        scales = [
+            units[name] / _size_where_used(predictors.columns.get(term), size)
+            for (name, term), size in zip(predictors.components, predictors.sizes, strict=True)
+        ]
         basis = basis * basis.new_tensor([units[name] for name, _ in predictors.terms])
-        links = (model.spec.free[name].link.kind for name, _ in predictors.components)
-        widest = basis.new_tensor([math.inf if link == "identity" else WIDEST_SPREAD for link in links])
-        return cls(basis, basis.new_tensor(scales), predictors.blocks, predictors.own, predictors.shared, widest)
+        kin = basis.new_tensor([[a == b for b, _ in predictors.components] for a, _ in predictors.terms])
+        return cls(basis, basis.new_tensor(scales), predictors.blocks, predictors.own, predictors.shared, kin)
 
-    def has_run_away(self, x: Tensor) -> Tensor:
-        """[problem, component]"""
-        return x[:, self.spreads].abs() > self.widest
+    def sizes_at(self, x: Tensor) -> Tensor:
+        """[problem, coordinate]: a large step from x. In a wide population, that is in proportion to its spread."""
+        spreads, sizes = x[:, self.spreads].abs(), torch.ones_like(x)
+        sizes[:, self.spreads] = (0.6 * spreads).clamp(min=0.6)
+        if spreads.shape[1]:
+            sizes[:, : self.sizes[0]] = (self.kin * spreads[:, None]).amax(2).clamp(min=1)
+        return sizes
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -145,3 +150,8 @@ class Coordinates:
         after = self.scales.new_zeros(len(self.scales), len(self.scales))
         after[self.places] = 1
         return after
+
+
+def _size_where_used(column: NDArray[np.float64] | None, root_mean_square: float) -> float:
+    """A level's column is mostly 0, yet its effect counts in full on the other rows."""
+    return root_mean_square if column is None or not column.any() else root_mean_square / (column != 0).mean() ** 0.5

@@ -105,11 +105,11 @@ def climb(objective: Objective, units: Tensor, starts: Tensor, free: Tensor | No
     inverse /= slope.clamp(min=1e-3)  # so that the first step is a large one, however flat the place
     # A start need only show its hill, and a few stragglers would take most of the time. A profile must finish.
     max_steps = max(24, 12 * x.shape[1]) if free is None else MAX_STEPS
-    summit = maximise(objective, problems, x, inverse, ROUGH_GAIN, max_steps, (value, gradient))
-    heights = _ranked(summit.value).view(starts.shape[:2])
+    found = maximise(objective, problems, x, inverse, ROUGH_GAIN, max_steps, (value, gradient))
+    heights = _ranked(found.value).view(starts.shape[:2])
     height, best = heights.max(1)
     n_agreeing = (heights > height[:, None] - SAME_HILL).sum(1)
-    return summit.x.view(starts.shape)[each(units), best], height, n_agreeing
+    return found.x.view(starts.shape)[each(units), best], height, n_agreeing
 
 
 def _polish(objective: Objective, units: Tensor, x: Tensor) -> Peaks:
@@ -118,9 +118,9 @@ def _polish(objective: Objective, units: Tensor, x: Tensor) -> Peaks:
     for _ in range(MAX_ROUNDS):
         height, gradient, curvature = probe(objective, units[live], x[live], 1e-4)
         inverse = safe_inverse(curvature, 1e-9)
-        summit = maximise(objective, units[live], x[live], inverse, FINE_GAIN, MAX_STEPS, (height, gradient))
-        x[live], value[live] = summit.x, summit.value
-        if not len(live := live[summit.climbed > SETTLED_GAIN]):
+        found = maximise(objective, units[live], x[live], inverse, FINE_GAIN, MAX_STEPS, (height, gradient))
+        x[live], value[live] = found.x, found.value
+        if not len(live := live[found.climbed > SETTLED_GAIN]):
             break
     return Peaks(x, value, value.isfinite().index_fill(0, live, False))
 

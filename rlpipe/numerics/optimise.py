@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rlpipe.numerics.tensors import identity, symmetric
+from rlpipe.numerics.tensors import each, identity, symmetric
 
 Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From problem numbers [n] and points [n, coordinate] to values [n] and gradients [n, coordinate]."""
@@ -16,7 +16,7 @@ MAX_MOVE = 1.0  # coordinates are scaled so that this is a large step
 MIN_DAMPING = 1e-3
 
 
-class Summit(NamedTuple):
+class Ascent(NamedTuple):
     x: Tensor
     value: Tensor
     gradient: Tensor
@@ -35,10 +35,11 @@ def maximise(
     tolerance: float,
     max_steps: int,
     known: tuple[Tensor, Tensor] | None = None,
-) -> Summit:
+    max_move: Tensor | None = None,
+) -> Ascent:
     """BFGS with Powell's damping and one evaluation a step. It never moves along a null vector of `inverse`.
 
-    `known` is the objective at x, if the caller has it.
+    `known` is the objective at x, if the caller has it. `max_move` [problem, coordinate] is the largest step.
     """
     first, gradient = known or objective(problems, x)
     x, value, gradient, inverse = x.clone(), first.clone(), gradient.clone(), inverse.clone()
@@ -50,7 +51,9 @@ def maximise(
         if not len(live) or n_steps == max_steps:
             break
         direction, old_x, old_value, old_gradient = direction[live], x[live], value[live], gradient[live]
-        length = damping[live] * (MAX_MOVE / direction.abs().amax(1)).clamp(max=1)
+        length = damping[live] * ((MAX_MOVE if max_move is None else max_move[live]) / direction.abs()).amin(1).clamp(
+            max=1
+        )
         step = direction * length[:, None]
         new_x = old_x + step
         new_value, new_gradient = objective(problems[live], new_x)
@@ -62,7 +65,31 @@ def maximise(
         moved = live[better]
         x[moved], value[moved], gradient[moved] = new_x[better], new_value[better], new_gradient[better]
         damping[live] = (damping[live] * torch.where(better, 4.0, 0.4)).clamp(max=1)
-    return Summit(x, value, gradient, inverse, value - first, remaining)
+    return Ascent(x, value, gradient, inverse, value - first, remaining)
+
+
+def maximise_within(
+    objective: Objective,
+    problems: Tensor,
+    x: Tensor,
+    inverse: Tensor,
+    tolerance: float,
+    max_steps: int,
+    known: tuple[Tensor, Tensor],
+    reach: Tensor,
+) -> Ascent:
+    """The same, no further than `reach` from x in each coordinate. A coordinate at its limit holds no other back."""
+
+    def bounded(some: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        share = (y / reach[some]).tanh()
+        value, gradient = objective(problems[some], torch.addcmul(x[some], share, reach[some]))
+        return value, gradient * (1 - share.square())
+
+    found = maximise(bounded, each(x), torch.zeros_like(x), inverse, tolerance, max_steps, known, reach)
+    share = (found.x / reach).tanh()
+    return found._replace(
+        x=torch.addcmul(x, share, reach), gradient=found.gradient / (1 - share.square()).clamp(min=1e-12)
+    )
 
 
 def _bfgs(inverse: Tensor, step: Tensor, change: Tensor, expected: Tensor) -> Tensor:

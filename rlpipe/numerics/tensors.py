@@ -1,5 +1,6 @@
 """Small tensors made beside another, on its device, and functions of many small symmetric matrices."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from rlpipe.engine import capacity
 
 MATRICES_AT_ONCE = 256  # cuSOLVER asks for half a megabyte of workspace for each, however small
+SMALL_PRODUCT = 400  # multiplications, below which PyTorch uses a plain loop
 
 
 def each(x: Tensor) -> Tensor:
@@ -19,8 +21,29 @@ def identity(size: int, like: Tensor) -> Tensor:
     return torch.eye(size, dtype=torch.float64, device=like.device)
 
 
+def transform(matrices: Tensor, points: Tensor, start: Tensor | None = None) -> Tensor:
+    """`start + matrices @ points`, for a few axes and many points. There PyTorch's own product is five times slower."""
+    if matrices.shape[1] * matrices.shape[2] * points.shape[2] >= SMALL_PRODUCT or points.shape[1] > 4:
+        return matrices.bmm(points) if start is None else torch.baddbmm(start, matrices, points)
+    (first, *columns), (top, *rows) = matrices.split(1, 2), points.split(1, 1)
+    result = first * top if start is None else torch.addcmul(start, first, top)
+    for column, row in zip(columns, rows, strict=True):
+        result.addcmul_(column, row)
+    return result
+
+
 def symmetric(matrix: Tensor) -> Tensor:
     return (matrix + matrix.mT) / 2
+
+
+def root_and_inverse(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The lower Cholesky factor and the inverse of its transpose; NaN where there is none."""
+    if matrix.shape[-1] <= 1:
+        root = matrix.sqrt()
+        return root, root.reciprocal()
+    root, failed = torch.linalg.cholesky_ex(matrix)
+    root = root.masked_fill(failed.bool()[..., None, None], math.nan)
+    return root, torch.linalg.solve_triangular(root.mT, identity(matrix.shape[-1], root), upper=True)
 
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

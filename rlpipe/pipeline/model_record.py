@@ -24,7 +24,7 @@ def describe(config: Config, name: str, model: Model, first_part: Model) -> dict
         "parameters": {own: _parameter(model.spec, own, own in named) for own in model.spec.parameters},
         "statuses": [status._asdict() for status in estimator.statuses],
         "priors": estimator.priors(first_part, settings),
-        "integration": choose_integration(first_part, settings) if predictors.effects else "none",
+        "integration": choose_integration(first_part, settings),
         "n_shared_effects": len(predictors.shared_terms),
         "columns": trials.columns,
         "labels": {role: list(map(str, labels)) for role, labels in trials.labels.items()},

@@ -14,7 +14,7 @@ from rlpipe.design.task import make_task
 from rlpipe.design.task_table import task_table
 from rlpipe.engine import Backend
 from rlpipe.errors import InputError, under
-from rlpipe.estimators import ESTIMATORS, Quantity, choose_integration
+from rlpipe.estimators import ESTIMATORS, Quantity
 from rlpipe.model import Model, Spec, check_model, specify
 from rlpipe.pipeline.reading import check_readings
 from rlpipe.studies.population import Population
@@ -124,8 +124,6 @@ class Study:
         with under("models", name):
             model = Model(self.specs[name], trials, self.backend, payoffs)
             check_model(model)
-        with under(*(("models", name) if self.config.models[name].fit else ()), "fit", "integration"):
-            choose_integration(model, self.config.fit_of(name))
         return model
 
 

@@ -169,13 +169,11 @@ def test_recovery_fits_every_replicate_alone():
 
 
 @given(st.integers(6, 60), st.integers(0, 1000))
-def test_the_summary_is_the_median_with_the_sign_tests_interval(n, seed):
+def test_the_summary_is_the_median_with_no_interval(n, seed):
     sample = np.random.default_rng(seed).standard_cauchy(n)
-    median, spread = summarise_subjects(torch.tensor(sample)[None, :, None, None].expand(-1, -1, -1, 2), shrunk=False)[
-        0
-    ]
+    median, spread = summarise_subjects(torch.tensor(sample)[None, :, None, None].expand(-1, -1, -1, 2))[0]
     assert median[0] == pytest.approx(np.median(sample))
-    assert tuple(median[2:].tolist()) == tuple(stats.quantile_test(sample).confidence_interval())
+    assert median[1:].isnan().all()
     assert spread[0] == pytest.approx(stats.median_abs_deviation(sample, scale="normal"))
 
 
@@ -185,3 +183,13 @@ def test_packing_points_into_lanes_changes_nothing(units, ordered):
     points = torch.from_numpy(np.random.default_rng(0).normal(size=(len(units), 2)))
     for packed, plain in zip(likelihood.at_points(units, points), likelihood(units, points[:, :, None]), strict=True):
         assert torch.equal(packed, plain[..., 0])
+
+
+def test_an_estimate_with_no_effect_is_flagged_and_left_out_of_the_median():
+    """Subjects who never met a loss say nothing of the rate after one, wherever the search leaves it."""
+    frame = simulated_learners(9, 120, truth={"alpha": 0.3, "tau": 4})
+    frame = frame.with_columns(pl.when(pl.col("id") <= 4).then(1).otherwise(pay).alias(pay) for pay in ("pay1", "pay2"))
+    results = fit(frame, {"tau": 4}, "bandit2arm_dual", fit={"method": "mle"})
+    assert results.fits["flat"].str.contains("Apun").fill_null(False).to_list() == [True] * 4 + [False] * 5
+    known = results.subjects.filter(parameter="Apun")["estimate"][4:].median()
+    assert results.estimates.filter(parameter="Apun", kind="fixed")["natural"].item() == pytest.approx(known)

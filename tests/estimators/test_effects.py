@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 from scipy.special import expit, logit
 from support import ONE_EFFECT, build, simulated_learners
 
@@ -35,7 +35,9 @@ def test_levels_and_contrasts_equal_the_terms_of_a_model_coded_for_them(interval
     np.testing.assert_allclose(
         [contrast[k] for k in ("estimate", "se", "lower", "upper")], from_low["drug[placebo]"], atol=5e-3
     )
-    reference = stats.norm if intervals == "wald" else stats.t(21, scale=np.sqrt(24 / 21))
+    reach = (contrast["upper"] - contrast["estimate"]) / contrast["se"]
+    degrees = optimize.brentq(lambda df: stats.t.ppf(0.975, df) - reach, 5, 16) if intervals == "auto" else None
+    reference = {"wald": stats.norm, "profile": stats.t(21, scale=np.sqrt(24 / 21))}.get(intervals) or stats.t(degrees)
     assert contrast["p"] == pytest.approx(2 * reference.sf(abs(contrast["estimate"]) / contrast["se"]))
     assert contrast["natural"] == pytest.approx(
         expit(means["drug[placebo]"][0]) - expit(means["drug[low]"][0]), abs=1e-3

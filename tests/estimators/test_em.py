@@ -42,7 +42,7 @@ def test_with_many_trials_it_nears_the_exact_fit(learners):
     data = learners.with_columns(group=pl.col("id") % 2)
     found, exact = (fit(data, parameters, fit=settings).estimates for settings in (EM, {"intervals": "wald"}))
     assert ((found["estimate"] - exact["estimate"]).abs() < 0.5 * exact["se"]).all()
-    np.testing.assert_allclose(found["se"], exact["se"], rtol=0.1)
+    assert found["se", "lower", "upper"].null_count().row(0) == (len(found),) * 3
 
 
 def test_a_data_set_does_not_depend_on_the_batch(learners):
@@ -51,14 +51,13 @@ def test_a_data_set_does_not_depend_on_the_batch(learners):
     simulated = model.simulate(spread, [1, 2, 3], 1)
     second = {role: values[1:2] for role, values in simulated.items()}
     batch, alone = (estimate(model, model.likelihood(data), Fit(method="em"), 1) for data in (simulated, second))
-    torch.testing.assert_close(batch.population[1], alone.population[0])
+    torch.testing.assert_close(batch.population[1], alone.population[0], equal_nan=True)
 
 
-def test_intervals_cover_though_the_population_is_known_from_few_subjects(learners):
-    """With six subjects, an interval that took the spread as known would cover the mean about 87% of the time."""
+def test_subjects_intervals_cover_though_the_population_is_known_from_six(learners):
     model, n_sets, mean = build(learners.filter(pl.col("id") <= 6), {"tau": 4}), 1000, -0.6
     truth = torch.from_numpy(np.random.default_rng(0).normal(mean, 0.8, (n_sets, 6, 1)))
     found = estimate(model, model.likelihood(model.simulate(truth, range(n_sets), 1)), Fit(method="em"), 1)
-    (*_, lower, upper), (_, own_lower, own_upper) = found.population[:, 0].T, found.subjects.unbind(3)
-    for held in ((lower < mean) & (mean < upper), (own_lower < truth.sigmoid()) & (truth.sigmoid() < own_upper)):
-        assert float(held.double().mean()) == pytest.approx(0.95, abs=0.025)
+    _, lower, upper = found.subjects.unbind(3)
+    held = (lower < truth.sigmoid()) & (truth.sigmoid() < upper)
+    assert float(held.double().mean()) == pytest.approx(0.95, abs=0.025)

@@ -10,6 +10,7 @@ from rlpipe import InputError
 from rlpipe.config import Fit
 from rlpipe.design.schedule import simulated_table
 from rlpipe.estimators import fit_hierarchical
+from rlpipe.estimators.hierarchical.fit import predict_held_out
 
 WALD = {"intervals": "wald"}
 
@@ -68,9 +69,7 @@ def test_a_crossed_effect_recovers_a_known_spread():
         assert found["lower"] < truth < found["upper"] < 2 * truth
         assert found["estimate"] == pytest.approx(truth, abs=0.1)
     intercept = results.estimates.filter(parameter="tau", kind="fixed").row(0, named=True)
-    assert (intercept["upper"] - intercept["estimate"]) / intercept["se"] == pytest.approx(
-        stats.t.ppf(0.975, 23) * np.sqrt(24 / 23)
-    )
+    assert (intercept["upper"] - intercept["estimate"]) / intercept["se"] == pytest.approx(stats.t.ppf(0.975, 23))
 
 
 def test_a_shared_effect_agrees_with_integration_by_brute_force():
@@ -152,10 +151,15 @@ def test_bootstrap_intervals_are_near_the_profiles_on_ample_data():
 def test_held_out_subjects_add_nothing_to_the_fit():
     frame = simulated_learners(20)
     model = build(frame)
-    masked = fit_hierarchical(model, model.likelihood(), Fit(), held_out=torch.arange(20)[None] >= 15)
+    logliks, converged = predict_held_out(model, Fit(), torch.arange(20)[None] >= 15)
     fewer = fit(frame.filter(pl.col("id") <= 15))
-    np.testing.assert_allclose(masked.population[0, :, 0], fewer.estimates["estimate"], atol=0.005)
-    assert masked.subject_logliks[0, :15].sum().item() == pytest.approx(fewer.fits["loglik"].item(), abs=0.01)
+    assert converged.all()
+    assert logliks[0, :15].sum().item() == pytest.approx(fewer.fits["loglik"].item(), abs=0.02)
+    a, t, sd_a, sd_t = fewer.estimates["estimate"]
+    z = np.array(np.meshgrid(*[np.linspace(-5, 5, 41)] * 2)).reshape(2, -1)
+    values = evaluate(model, torch.from_numpy(np.stack([a + sd_a * z[0], t + sd_t * z[1]])).expand(20, -1, -1))[0]
+    weights = np.exp(-(z**2).sum(0) / 2)
+    np.testing.assert_allclose(logliks[0, 15:], logsumexp(values[15:], 1, weights / weights.sum()), atol=0.02)
 
 
 def test_diagnoses_name_what_is_wrong():
@@ -167,7 +171,9 @@ def test_diagnoses_name_what_is_wrong():
 
     frame = simulated_learners().with_columns(age=pl.col("id") % 9 + 20)
     frame = frame.with_columns(months=12 * pl.col("age") + pl.col("id") % 2)
-    status, detail = fit(frame, {"alpha": "~ 1", "tau": "~ age + months"}).fits.select("status", "detail").row(0)
+    status, detail = (
+        fit(frame, {"alpha": "~ 1", "tau": "~ age + months + (1 | id)"}).fits.select("status", "detail").row(0)
+    )
     assert (status, detail) == ("collinear", "age (on tau) and months (on tau) are nearly collinear.")
 
 

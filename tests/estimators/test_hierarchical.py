@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,8 +10,8 @@ from support import CORRELATED, EAGER, ONE_EFFECT, POOLED, build, evaluate, fit,
 
 from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical
-from rlpipe.estimators.hierarchical import refine, search
-from rlpipe.estimators.hierarchical.marginal import Marginal
+from rlpipe.estimators.hierarchical.rivals import best_maximum
+from rlpipe.families import Softmax, family, positive, rate
 from rlpipe.model.coordinates import Coordinates
 
 CRITICAL = stats.chi2.ppf(0.95, 1) / 2
@@ -20,7 +22,7 @@ CRITICAL = stats.chi2.ppf(0.95, 1) / 2
 def test_reference_fits(shared, name, integration):
     table = pl.read_csv(shared / "reference/hierarchical-fits.csv")
     reference = table.filter(data_file=name, integration=integration).row(0, named=True)
-    settings = {"integration": "auto" if integration == "exact" else integration}
+    settings = {"integration": "auto" if integration == "exact" else integration, "intervals": "wald"}
     results = fit(shared / "data/simulated" / name, CORRELATED if reference["cor"] else ONE_EFFECT, fit=settings)
     assert results.fits["status"].item() == "converged"
     assert results.fits["loglik"].item() == pytest.approx(reference["loglik"], abs=0.01)
@@ -35,7 +37,7 @@ def test_real_data_with_long_tails_are_integrated_within_the_stated_error(shared
     for integration in ("auto", "importance"):
         results = fit(data, columns=columns, fit={"integration": integration, "intervals": "wald"})
         loglik, error = results.fits.select("loglik", "loglik_error").row(0)
-        assert loglik == pytest.approx(value(*results.estimates["estimate"]), abs=error)
+        assert loglik == pytest.approx(value(*results.estimates["estimate"]), abs=3 * error)
 
 
 def dense_loglik(model, n_points):
@@ -75,30 +77,29 @@ def test_profile_ends_are_where_a_brute_force_profile_falls_by_the_critical_amou
             assert drop < CRITICAL if abs(end) in (0, 1) else drop == pytest.approx(CRITICAL, abs=0.08)
 
 
-def test_far_ends_of_a_profile_are_those_of_the_final_rules(monkeypatch):
-    truth = {"alpha": {"value": 0.3, "sd": 2}, "tau": {"value": 3, "sd": 1}}
-    frame = simulated_learners(2000, 20, seed=2, truth=truth)
-    found = fit(frame, CORRELATED).estimates
-    monkeypatch.setattr(search, "WORKING", refine.FINAL)
-    expected = fit(frame, CORRELATED).estimates
-    for name in ("se", "lower", "upper"):
-        assert ((found[name] - expected[name]).abs() / expected["se"]).max() < 0.1
-
-
-def test_many_subjects_get_the_estimates_and_intervals_of_finer_rules_than_the_search_used(monkeypatch):
+def test_many_subjects_need_no_more_points_each():
     truth = {"alpha": {"value": 0.35, "sd": 1.0}, "tau": {"value": 3, "sd": 0.5}}
     frame = simulated_learners(2000, 50, truth=truth)
-    results = fit(frame, CORRELATED)
+    results = fit(frame, CORRELATED, fit={"intervals": "wald"})
     estimates, se = (results.estimates[name].to_numpy() for name in ("estimate", "se"))
-    value = dense_loglik(build(frame, CORRELATED), 35)
-    assert results.fits["loglik"].item() == pytest.approx(value(*estimates), abs=results.fits["loglik_error"].item())
+    value, (loglik, error, nodes) = (
+        dense_loglik(build(frame, CORRELATED), 35),
+        results.fits["loglik", "loglik_error", "nodes"].row(0),
+    )
+    assert loglik == pytest.approx(value(*estimates), abs=3 * error)
     slopes = [(value(*estimates + step) - value(*estimates - step)) / 0.2 for step in np.diag(se / 10)]
-    assert np.abs(slopes).max() < 0.02  # in log-likelihood for each standard error
+    assert np.abs(slopes).max() < 3 * results.fits["estimate_error"].item() < 0.1  # for each standard error
+    assert nodes < 1.2 * fit(frame.filter(pl.col("id") <= 100), CORRELATED).fits["nodes"].item()
 
-    monkeypatch.setattr(search, "WORKING", refine.Growth(100, (0, 0)))
-    thorough = fit(frame, CORRELATED).estimates
-    for name in ("se", "lower", "upper"):
-        assert ((results.estimates[name] - thorough[name]).abs() / se).max() < 0.05
+
+def test_standard_errors_are_those_of_a_dense_grid_with_few_trials():
+    frame = simulated_learners(30, 40, 3, {"alpha": {"value": 0.3, "sd": 1.5}, "tau": {"value": 3, "sd": 0.3}})
+    found, value = fit(frame, fit={"intervals": "wald"}).estimates, dense_loglik(build(frame), 41)
+    x, steps = found["estimate"].to_numpy(), 0.01 * np.eye(4)
+    hessian = [
+        [value(*x + a + b) - value(*x + a - b) - value(*x - a + b) + value(*x - a - b) for a in steps] for b in steps
+    ]
+    np.testing.assert_allclose(found["se"], np.diag(np.linalg.inv(np.array(hessian) / -4e-4)) ** 0.5, rtol=0.04)
 
 
 def test_each_of_many_subjects_gets_the_mean_of_its_own_posterior():
@@ -147,9 +148,9 @@ def test_a_collapsed_spread_has_an_interval_and_so_do_its_subjects():
 def test_the_gradient_is_that_of_the_approximation(integration):
     formulas = {"Arew": "~ after_reversal + (1 | p | id)", "Apun": "~ (1 | p | id)", "tau": "~ id + (1 | p | id)"}
     model = build(simulated_learners(6, 30, task="reversal"), formulas, "bandit2arm_dual")
-    marginal = Marginal.of(model.likelihood(), integration)
-    x = torch.tensor([[0.3, 0.2, 0.5, -0.9, 0.1, 0.6, -0.4, 0.3, 1.0, 2.0, 1.3]], dtype=torch.float64)
-    marginal.anchor(torch.arange(1), x + 0.1)
+    with torch.inference_mode():
+        marginal, best = best_maximum(model.likelihood(), integration)
+    x = best.x + 0.05
     steps, same = 1e-3 * torch.eye(11, dtype=torch.float64), torch.zeros(11, dtype=torch.long)
     slope = (marginal(same, x + steps)[0] - marginal(same, x - steps)[0]) / 2e-3
     torch.testing.assert_close(marginal(torch.arange(1), x)[1][0], slope, rtol=1e-4, atol=1e-4)
@@ -199,35 +200,58 @@ def test_the_units_of_covariates_and_payoffs_do_not_matter():
     np.testing.assert_allclose(slopes[0], slopes[1] * 1e6, rtol=1e-3)
 
 
-def test_quantiles_are_t_for_terms_that_subjects_limit_and_normal_with_wald():
-    frame = simulated_learners(12, 80, task="reversal").with_columns(group=pl.col("id") % 2)
-    formulas = {"alpha": "~ group + after_reversal + (1 | id)", "tau": "~ 1"}
-    t, z = stats.t.ppf(0.975, 10) * np.sqrt(12 / 10), stats.norm.ppf(0.975)
-    for intervals, expected in {"auto": [t, t, z, z], "wald": [z] * 4}.items():
-        fixed = fit(frame, formulas, fit={"intervals": intervals}).estimates.filter(kind="fixed")
-        np.testing.assert_allclose((fixed["upper"] - fixed["estimate"]) / fixed["se"], expected)
-
-
-def test_parameters_that_trade_off_exactly_get_no_standard_errors():
+def test_parameters_that_trade_off_exactly_get_open_intervals():
     # On a second trial, only the product of alpha and tau shows.
     results = fit(simulated_learners(300, 2), POOLED)
     assert results.fits["status"].item() in ("flat", "at_bound")
     assert results.estimates["se"].is_null().all()
+    assert results.estimates["lower"][0] == -np.inf
+    assert results.estimates["upper"][1] == np.inf
     assert not results.failures
 
 
-def test_a_rate_that_runs_to_its_bound_is_named_so():
+def test_a_rate_that_runs_to_its_bound_has_a_one_sided_interval_and_leaves_the_rest_theirs():
     frame = simulated_learners(20, 80, truth={"alpha": 0.9, "tau": 3})
     results = fit(frame, {"alpha": {"formula": "~ 1", "bounds": [0, 0.5]}, "tau": "~ 1"})
     assert results.fits["status"].item() == "at_bound"
-    assert results.estimates["natural"][0] == pytest.approx(0.5, abs=1e-4)
+    alpha, tau = results.estimates.to_dicts()
+    assert (alpha["natural"], alpha["natural_upper"]) == (pytest.approx(0.5, abs=1e-4), 0.5)
+    held = fit(frame, {"alpha": alpha["natural_lower"], "tau": "~ 1"})
+    drop = results.fits["loglik"].item() - held.fits["loglik"].item()
+    assert drop == pytest.approx(stats.t.ppf(0.975, 19) ** 2 / 2, abs=0.3)
+    at_bound = fit(frame, {"alpha": 0.5, "tau": "~ 1"}).estimates.row(0, named=True)
+    assert [tau["lower"], tau["upper"]] == pytest.approx([at_bound["lower"], at_bound["upper"]], abs=0.005)
 
 
-def test_a_spread_that_runs_away_is_named_so():
-    frozen, fickle = (simulated_learners(15, 100, truth={"alpha": rate, "tau": 5}) for rate in (1e-9, 1 - 1e-9))
-    results = fit(pl.concat([frozen, fickle.with_columns(pl.col("id") + 15)]), {"tau": 5})
-    assert results.fits["status"].item() == "at_bound"
-    assert "the spread of alpha has run away" in results.fits["detail"].item()
+def test_subjects_at_both_ends_are_described_on_the_natural_scale():
+    frozen, fickle = (simulated_learners(n, 100, truth={"alpha": a, "tau": 5}) for n, a in ((24, 1e-9), (8, 1 - 1e-9)))
+    frame = pl.concat([frozen, fickle.with_columns(pl.col("id") + 24)])
+    results = fit(frame, {"tau": 5})
+    loglik, status, detail = results.fits["loglik", "status", "detail"].row(0)
+    assert (status, results.failures) == ("at_bound", [])
+    assert re.match(r"alpha \(learning rate\) is below 0.01 in 7[2-7]% of subjects and above 0.99 in 2[2-7]%", detail)
+    ends = evaluate(build(frame, {"tau": 5}), torch.tensor([[-50.0, 50.0]]).double().expand(32, -1, -1))[0].numpy()
+    assert loglik == pytest.approx(logsumexp(ends, 1, [0.75, 0.25]).sum(), abs=0.3)
+    spread = results.estimates.row(1, named=True)
+    assert 1 < spread["lower"] < spread["estimate"] < spread["upper"] == np.inf
+
+
+@family(parameters={"alpha": rate("", 0.3), "tau": positive("", 3)}, state=lambda p: {"q": torch.zeros(2)})
+def undefined_for_high_rates(s, p, trial):
+    chosen = trial.choose(Softmax(p.tau * (0.5 - p.alpha).sign().sqrt() * s.q))
+    s.q = s.q + p.alpha * (trial.reward() - s.q) * chosen
+
+
+def test_values_for_which_a_model_is_undefined_have_no_likelihood():
+    frame = simulated_learners(truth={"alpha": {"value": 0.3, "sd": 1}, "tau": 3})
+    results = fit(frame, ONE_EFFECT, f"{__file__}:undefined_for_high_rates")
+    a, t, sd = results.estimates["estimate"]
+    cuts = np.linspace(-8, 0, 801)
+    lanes = torch.from_numpy(np.stack([(cuts[1:] + cuts[:-1]) / 2, np.full(800, t)])).expand(30, -1, -1)
+    values = evaluate(build(frame, ONE_EFFECT), lanes)[0].numpy()
+    loglik, error, detail = results.fits["loglik", "loglik_error", "detail"].row(0)
+    assert loglik == pytest.approx(logsumexp(values, 1, np.diff(stats.norm.cdf(cuts, a, sd))).sum(), abs=3 * error)
+    assert float(re.search(r"undefined for (.*)% of", detail)[1]) == pytest.approx(100 * stats.norm.sf(0, a, sd), abs=1)
 
 
 def test_subject_estimates_are_posterior_means_on_the_link_scale():

@@ -16,9 +16,9 @@ ALPHA = {"value": 0.3, "sd": 0.5}
 @pytest.mark.parametrize(
     ("settings", "said", "unsaid"),
     [
-        ({}, ["adaptive quadrature", "nodes a subject", "t quantiles", "profile likelihood"], "Fisher"),
+        ({}, ["adaptive quadrature", "points a subject", "clustered by subject", "profile likelihood"], "Fisher"),
         ({"integration": "laplace", "intervals": "wald"}, ["Laplace", "log scale", "Fisher's z"], "profile"),
-        ({"integration": "importance", "intervals": "profile"}, ["Sobol", "effects are by profile"], "Wald"),
+        ({"integration": "importance", "intervals": "profile"}, ["lattice", "effects are by profile"], "Wald"),
     ],
 )
 def test_the_methods_state_what_was_run(settings, said, unsaid):

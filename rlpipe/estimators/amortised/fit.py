@@ -180,7 +180,7 @@ def _estimates(
     return Estimates(
         _fit_rows(good.all(1)),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
-        summarise_subjects(known, shrunk=True),
+        summarise_subjects(known),
         model.to_natural(values),
         terms[..., 0] @ loadings.T,
         subject_fits=subject_fits,

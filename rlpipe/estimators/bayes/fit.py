@@ -20,10 +20,10 @@ from rlpipe.estimators.bayes.priors import Priors
 from rlpipe.estimators.bayes.sampler import Sampler, choose
 from rlpipe.estimators.effects import Uncertainty, effect_tables
 from rlpipe.estimators.hierarchical.fit import fit_hierarchical
-from rlpipe.estimators.hierarchical.interpret import subject_tables
 from rlpipe.estimators.intervals import percentile_ends
 from rlpipe.estimators.result import Estimates, Quantity, long_table, quantity_labels
 from rlpipe.estimators.starts import starting_points
+from rlpipe.estimators.subjects import subject_tables
 from rlpipe.model import Likelihood, Model
 from rlpipe.model.coordinates import Coordinates
 
@@ -93,7 +93,7 @@ def sample(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> It
     Unless `draws` is set, chains that have mixed poorly run on.
     """
     coordinates, priors, units = Coordinates.of(model), Priors(model), likelihood.units
-    guesses = starting_points(likelihood, coordinates, torch.ones_like(units))[:, 0]
+    guesses = starting_points(likelihood, coordinates)[:, 0]
     most = _most_draws(model, settings)
     first = settings.draws or min(most, max(MIN_DRAWS, TOTAL_DRAWS // settings.chains))
     most = settings.draws or min(most, first << MAX_DOUBLINGS)
@@ -197,8 +197,12 @@ def _tables(model: Model, likelihood: Likelihood, quantities: list[Quantity], dr
         above = (terms @ rows.T > 0).sum(0).double()
         return (2 * (torch.minimum(above, len(terms) - above) + 1) / (len(terms) + 1)).clamp(max=1)
 
+    def linear(rows: Tensor) -> Tensor:
+        values = terms @ rows.T
+        return torch.cat([torch.stack([values.mean(0), values.std(0)], 1), percentile_ends(values)], 1)
+
     with_mean = torch.cat([terms.mean(0, keepdim=True), terms])
-    tables = effect_tables(model, Uncertainty(with_mean, lambda _, values: percentile_ends(values[1:]), p))
+    tables = effect_tables(model, Uncertainty(with_mean, lambda _, values: percentile_ends(values[1:]), p, linear))
     mean = coefficients.mean(0)
     offsets = (coefficients - mean).transpose(0, 1)
     tables |= subject_tables(likelihood, mean, offsets.mT @ offsets / len(terms))

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rlpipe.estimators.bayes.priors import Priors
-from rlpipe.estimators.placement import Moments, Placement
+from rlpipe.estimators.integration.placement import Moments, Placement
 from rlpipe.model import Likelihood
 from rlpipe.model.coordinates import Coordinates
 from rlpipe.numerics.tensors import identity, positive_part
@@ -174,7 +174,7 @@ def _integrand(
     n_chains, n_units, _ = values.shape
     q, effects, slope = placement.root.shape[1], placement.to_effects.bmm(point), slopes.reshape(len(point), -1, 1)
     value = placement.log_volume - effects.square().sum((1, 2)) / 2
-    by_mean, by_factor = placement.gradient(Moments(value, point * point.mT, slope * point.mT, value))
+    by_mean, by_factor = placement.gradient(Moments(value, point * point.mT, slope * point.mT))
     by_z = (slope[:, :q].mT.bmm(placement.factor) - effects.mT).bmm(placement.to_effects[:, :, 1:])
     return (
         Layer(effects.view(n_chains, n_units, q), values, slopes),

@@ -14,6 +14,8 @@ MIN_CONVERGED = 0.9
 
 def refits(marginal: Marginal, point: Tensor, n_boot: int, seed: int) -> Tensor:
     """The coordinates of the refits that converge; NaN if too many fail."""
+    if not n_boot:
+        return point[None] * torch.nan
     at_once = marginal.likelihood.model.sets_at_once
     chunks = [range(first, min(first + at_once, n_boot)) for first in range(0, n_boot, at_once)]
     found = torch.cat([_refit(marginal, point, chunk, seed) for chunk in chunks])
@@ -29,9 +31,10 @@ def _refit(marginal: Marginal, point: Tensor, replicates: range, seed: int) -> T
     fixed, factor = coordinates.unpack(point)[0][: coordinates.sizes[0]].cpu(), coordinates.factor(point).cpu()
     simulated = model.simulate(model.predictors.draw(fixed, factor, scores), [-1 - k for k in replicates], seed)
     start = point.repeat(len(replicates), 1)
-    start[:, coordinates.spreads] = (
-        start[:, coordinates.spreads].abs().clamp(min=0.25).copysign(start[:, coordinates.spreads])
+    spreads = start[:, coordinates.spreads]
+    start[:, coordinates.spreads], start[:, coordinates.angles.stop :] = (
+        spreads.abs().clamp(min=0.25).copysign(spreads),
+        0,
     )
-    start[:, coordinates.angles.stop :] = 0
-    best = search(Marginal.of(model.likelihood(simulated), marginal.integration), start)
+    best = search(Marginal.of(model.likelihood(simulated), marginal.integration, start), start)
     return best.x[best.converged]

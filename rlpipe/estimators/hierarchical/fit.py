@@ -5,32 +5,36 @@ import math
 import polars as pl
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rlpipe.config import Fit
 from rlpipe.errors import InputError
 from rlpipe.estimators.hierarchical.bootstrap import refits
-from rlpipe.estimators.hierarchical.diagnose import diagnose, is_curved
-from rlpipe.estimators.hierarchical.interpret import effects_of, subject_tables
+from rlpipe.estimators.hierarchical.combinations import Combinations
+from rlpipe.estimators.hierarchical.diagnose import diagnose
+from rlpipe.estimators.hierarchical.errors import Curvature
+from rlpipe.estimators.hierarchical.interpret import effects_of
+from rlpipe.estimators.hierarchical.intervals import plausible_points, population_intervals, subject_intervals
 from rlpipe.estimators.hierarchical.marginal import Integration, Marginal
-from rlpipe.estimators.hierarchical.nodes import ladder
+from rlpipe.estimators.hierarchical.profile import Profiler
+from rlpipe.estimators.hierarchical.rivals import best_maximum
 from rlpipe.estimators.hierarchical.search import Maximum, restart, search
-from rlpipe.estimators.intervals import percentile_ends, plausible_points, population_intervals, subject_intervals
+from rlpipe.estimators.integration.stored import Integrals
 from rlpipe.estimators.population_priors import population_prior
 from rlpipe.estimators.result import Estimates, column, quantities
-from rlpipe.estimators.starts import starting_points
+from rlpipe.estimators.subjects import subject_tables
 from rlpipe.model import Likelihood, Model
 from rlpipe.numerics.tensors import each
 
 MAX_QUADRATURE_EFFECTS = 3
-N_RESTARTS = 3
+MAX_ATTEMPTS = 3  # at the intervals, whose profiles may come upon a higher maximum
 
 
 def choose_integration(model: Model, settings: Fit) -> Integration:
-    n_effects = len(model.predictors.effects)
+    if not (n_effects := len(model.predictors.effects)):
+        return "none"
     if settings.integration == "auto":
         return "quadrature" if n_effects <= MAX_QUADRATURE_EFFECTS else "importance"
-    if settings.integration == "quadrature" and n_effects and len(ladder("quadrature", n_effects)) < 2:
-        raise InputError(f"{n_effects} effects for each subject are too many for quadrature. Use integration: auto.")
     return settings.integration
 
 
@@ -45,68 +49,81 @@ def check_hierarchical(model: Model, settings: Fit) -> None:
 
 
 @torch.inference_mode()
-def fit_hierarchical(
-    model: Model, likelihood: Likelihood, settings: Fit, seed: int = 0, *, held_out: Tensor | None = None
-) -> Estimates:
-    """Subjects `held_out` [data set, subject] add nothing to the fit, but get their estimates and likelihoods."""
-    marginal = Marginal.of(likelihood, choose_integration(model, settings), held_out)
-    coordinates, best = marginal.coordinates, _maximum(marginal)
-    x, finest = best.x, marginal.final(beyond=1)
-    logliks, mean, covariance, effective_size = finest.posterior(each(x), x)
-    loglik = (logliks * marginal.weights).sum(1) + marginal.extra(each(x), x)[0]
-    best.converged &= loglik.isfinite()
-    sound = best.converged & is_curved(coordinates, best.information)
-
-    population = torch.nn.functional.pad(coordinates.quantities(x)[:, :, None], (0, 3), value=math.nan)
-    resampled = []
-    if len(some := sound.nonzero()[:, 0]) and x.shape[1]:
-        own, curvature = marginal.copies(some), best.information[some]
-        population[some] = population_intervals(own, x[some], curvature, settings.intervals)
+def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit, seed: int = 0) -> Estimates:
+    marginal, best = best_maximum(likelihood, choose_integration(model, settings))
+    for attempt in range(1, MAX_ATTEMPTS + 1):
+        curvature, resampled = Curvature.at(marginal, best.x), []
         if settings.intervals == "bootstrap":
-            resampled = [refits(marginal, point, settings.n_boot, seed) for point in x[some]]
-            population[some, :, 2:] = torch.stack(
-                [percentile_ends(coordinates.quantities(found)) for found in resampled]
-            )
-    profiled = population[:, :, 2:] if settings.intervals in ("auto", "profile") else population[:, :, 2:] * math.nan
-    subjects = subject_intervals(
-        marginal, x, plausible_points(coordinates, x, best.information, profiled), mean, covariance
-    )
-    subjects[~sound, :, :, 1:] = math.nan
+            resampled = [
+                refits(marginal, x, settings.n_boot * good, seed)
+                for x, good in zip(best.x, best.converged.tolist(), strict=True)
+            ]
+        fit = Combinations(Profiler(marginal, best, curvature.covariance), curvature, settings.intervals, resampled)
+        population, higher = population_intervals(fit), fit.profiler.higher
+        if attempt == MAX_ATTEMPTS or not higher or not len(restart(marginal, best, *fit.profiler.highest())):
+            break
 
-    tables = {}
-    if len(x) == 1 and held_out is None:
-        tables = effects_of(marginal, best, settings.intervals, bool(sound), resampled)
-        tables |= subject_tables(likelihood, mean[0], covariance[0])
+    x, coordinates = best.x, marginal.coordinates
+    found = marginal.subjects(each(x), x)
+    profiled = population[:, :, 2:] if settings.intervals in ("auto", "profile") else population[:, :, 2:] * math.nan
+    subjects = subject_intervals(marginal, x, plausible_points(coordinates, x, curvature.information, profiled), found)
+    subjects[~best.converged, :, :, 1:] = math.nan
+    covariances = pad(found.covariance, (0, found.mean.shape[2] - found.covariance.shape[2]) * 2)
+    tables = effects_of(fit) | subject_tables(likelihood, found.mean[0], covariances[0]) if len(x) == 1 else {}
     return Estimates(
-        _fit_rows(finest, best, loglik, effective_size),
+        _fit_rows(fit, found),
         quantities(model.predictors, coordinates.pairs),
         population,
         subjects,
-        mean,
+        found.mean,
+        covariances=covariances,
         tables=tables,
-        subject_logliks=logliks,
+        subject_logliks=found.value,
     )
 
 
-def _maximum(marginal: Marginal) -> Maximum:
-    starts = starting_points(marginal.likelihood, marginal.coordinates, marginal.weights)
-    best = search(marginal, starts[:, 0])
-    failed = (~(best.converged & is_curved(marginal.coordinates, best.information))).nonzero()[:, 0]
-    restart(marginal, best, failed.repeat_interleave(N_RESTARTS), starts[failed, 1 : 1 + N_RESTARTS].flatten(0, 1))
-    return best
+@torch.inference_mode()
+def predict_held_out(model: Model, settings: Fit, held_out: Tensor) -> tuple[Tensor, Tensor]:
+    """Marginal log-likelihoods [fold, subject] under populations fitted without the subjects `held_out` of each fold.
+
+    Also whether each search converged. The folds start from the whole fit's points, and mostly need no others.
+    """
+    marginal, whole = best_maximum(model.likelihood(), choose_integration(model, settings))
+    folds = marginal.units.new_zeros(len(held_out))
+    marginal = marginal.copies(folds)
+    marginal.weights = (~held_out).to(marginal.weights)
+    best = search(marginal, whole.x[folds], slack=1)
+    return marginal.subjects(each(folds), best.x).value.cpu(), best.converged.cpu()
 
 
-def _fit_rows(marginal: Marginal, best: Maximum, loglik: Tensor, effective_size: Tensor) -> pl.DataFrame:
-    status, detail = zip(*diagnose(marginal.likelihood.model, marginal.coordinates, best), strict=True)
-    refined, sampled, blank = len(marginal.node_counts) > 1, marginal.integration == "importance", loglik * math.nan
-    columns = {
-        "loglik": column(loglik),
+def _fit_rows(fit: Combinations, found: Integrals) -> pl.DataFrame:
+    marginal, best = fit.profiler.marginal, fit.profiler.best
+    loglik = found.value.sum(1) + marginal.extra(each(best.x), best.x)[0]
+    loglik = loglik.masked_fill(loglik < -1e200, math.nan)
+    status, detail = zip(*diagnose(fit, found), strict=True)
+    columns = {"nodes": torch.ones_like(loglik)} | dict.fromkeys(
+        ["loglik_error", "estimate_error", "min_ess"], loglik * math.nan
+    )
+    if marginal.integration in ("quadrature", "importance"):
+        columns |= _accuracy(marginal, best, fit.curvature)
+    labels = {
         "status": status,
         "detail": pl.Series(detail, dtype=pl.String),
-        "integration": [marginal.integration if marginal.coordinates.own else "none"] * len(loglik),
-        "nodes": column(loglik.new_tensor(marginal.node_counts)[marginal.rungs].mean(1)),
-        "loglik_error": column(best.error[:, 0] if refined else blank),
-        "estimate_error": column(best.error[:, 1] if refined else blank),
-        "min_ess": column(effective_size.amin(1) if sampled else blank),
+        "integration": [marginal.integration] * len(loglik),
     }
-    return pl.DataFrame(columns)
+    return pl.DataFrame(
+        {"loglik": column(loglik)} | labels | {name: column(values) for name, values in columns.items()}
+    )
+
+
+def _accuracy(marginal: Marginal, best: Maximum, curvature: Curvature) -> dict[str, Tensor]:
+    problems, stored = each(best.x), marginal.stored
+    moves = (marginal.scores(problems, best.x, halved=True) - curvature.scores).nan_to_num(
+        0, 0, 0
+    ) @ curvature.covariance
+    return {
+        "nodes": stored.counts[marginal.slots].double().mean(1) * stored.slopes.shape[2],
+        "loglik_error": best.error,
+        "estimate_error": (moves.square().sum(1) / curvature.covariance.diagonal(0, 1, 2)).amax(1).sqrt(),
+        "min_ess": marginal.review(problems, best.x).effective_size.amin(1),
+    }

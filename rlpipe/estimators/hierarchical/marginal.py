@@ -1,89 +1,82 @@
-"""The marginal log-likelihood of many problems, each a data set with its own sites and node counts."""
+"""The marginal log-likelihood of many problems, each a data set with stored points for every subject."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.hierarchical.laplace import laplace
-from rlpipe.estimators.hierarchical.nodes import Method, ladder, nodes_of, rotations
 from rlpipe.estimators.hierarchical.shared import Determinant
-from rlpipe.estimators.placement import Moments, Placement, integrate, refit_site
+from rlpipe.estimators.integration.laplace import laplace, moving
+from rlpipe.estimators.integration.redraw import Subjects, first_look, redraw
+from rlpipe.estimators.integration.refine import SMOOTH, Accuracy, Plan, Review, plan, review
+from rlpipe.estimators.integration.stored import Integrals, Population, Stored
 from rlpipe.estimators.population_priors import LogPrior, population_prior
 from rlpipe.model import Likelihood
 from rlpipe.model.coordinates import Coordinates
 from rlpipe.numerics.tensors import each
 
-Integration = Literal["laplace", "quadrature", "importance"]
+Integration = Literal["laplace", "quadrature", "importance", "none"]
 
-STATE = ("units", "sites", "rungs", "finer", "weights", "determinant")  # the fields with a row for each problem
-MAX_ANCHOR_PASSES = 8
-ANCHOR_SPREAD = 0.05  # sites are fitted under at least this spread, so that they hold if it grows
-ANCHOR_FLOOR = 1e-3
-ANCHOR_MISFIT = 0.7
-
-
-class Subjects(NamedTuple):
-    """Each field is [problem, subject, ...]."""
-
-    logliks: Tensor
-    mean: Tensor
-    """Of the coefficients."""
-    covariance: Tensor
-    effective_size: Tensor
-    """How many equally weighted nodes the weighted ones are worth."""
+STATE = ("units", "weights", "draws", "floors", "determinant", "slots")  # the fields with a row for each problem
+VARIANCE_PER_POINT = {"quadrature": 2e-7, "importance": 1e-6, "laplace": 1e-3}  # Laplace only starts from its points
+# Points are drawn under a variance that is raised by this share of what one subject's data can resolve, so that they
+# show the curvature even at a spread of zero. That adds no more than the last figure to a spread's coordinate.
+ADDED_VARIANCE, WIDEST_FLOOR = {"quadrature": 0.01, "importance": 0.04, "laplace": 0.01}, 0.25
 
 
-@dataclass(frozen=True)
+@dataclass
 class Marginal:
     likelihood: Likelihood
     loadings: Tensor
     coordinates: Coordinates
     integration: Integration
-    units: Tensor  # [problem, subject]
-    sites: Tensor  # [problem, subject, effect, 1 + coefficient]
-    rungs: Tensor  # [problem, subject]: the place of each one's working rule on the ladder
-    finer: Tensor  # [problem, subject]: how many rungs above that its final rule lies
-    weights: Tensor  # [problem, subject]: 0 if held out
-    determinant: Determinant
     prior: LogPrior | None
+    units: Tensor  # [problem, subject]
+    weights: Tensor  # [problem, subject]: 0 if held out
+    draws: Tensor  # [problem]: how often it has drawn points
+    floors: Tensor  # [problem, effect]: added to the spreads under which it does
+    determinant: Determinant
+    slots: Tensor  # [problem, subject]: each one's place in `stored`, which problems may share
+    stored: Stored = field(init=False)
+    """Only if there are effects."""
 
     @classmethod
-    def of(cls, likelihood: Likelihood, integration: Integration, held_out: Tensor | None = None) -> "Marginal":
+    def of(cls, likelihood: Likelihood, integration: Integration, x: Tensor) -> "Marginal":
+        """A problem for each data set, with a first look at the subjects from the broad populations x."""
         model, units = likelihood.model, likelihood.units
-        coordinates, loadings = Coordinates.of(model), model.predictors.all_loadings.to(units.device).contiguous()
-        sites = loadings.new_zeros(*units.shape, len(coordinates.own), 1 + loadings.shape[1])
-        weights = sites.new_ones(units.shape) if held_out is None else (~held_out).to(sites)
-        state = (
-            units,
-            sites,
-            torch.zeros_like(units),
-            torch.zeros_like(units),
-            weights,
-            Determinant.empty(coordinates, len(units)),
-        )
-        return cls(likelihood, loadings, coordinates, integration, *state, population_prior(model))
+        coordinates, loadings = Coordinates.of(model), model.predictors.all_loadings.to(x).contiguous()
+        floors = WIDEST_FLOOR * coordinates.scales[list(coordinates.own.components)].repeat(len(x), 1)
+        state = units.clone(), x.new_ones(units.shape), 0 * units[:, 0], floors, Determinant.empty(coordinates, len(x))
+        marginal = cls(likelihood, loadings, coordinates, integration, population_prior(model), *state, units.clone())
+        if coordinates.own:
+            marginal.stored = first_look(
+                Subjects(likelihood, units.flatten(), marginal._anchors(each(x), x), 0 * units.flatten())
+            )
+        return marginal
+
+    @property
+    def size(self) -> int:
+        """How many values are stored for a problem, on average."""
+        if not self.coordinates.own:
+            return self.loadings[:, :, 0].numel() + 1
+        return int(self.stored.counts[self.slots].sum()) * self.stored.slopes[0].numel() // len(self.slots)
 
     def copies(self, problems: Tensor, coordinates: Coordinates | None = None) -> "Marginal":
         """New problems, which start as these are now."""
-        return replace(
-            self, coordinates=coordinates or self.coordinates, **{name: getattr(self, name)[problems] for name in STATE}
+        copied = copy(self)
+        vars(copied).update(
+            {name: getattr(self, name)[problems] for name in STATE}, coordinates=coordinates or self.coordinates
         )
+        return copied
 
-    def final(self, beyond: int = 0) -> "Marginal":
-        """The same problems and sites under the final rules, or those so many rungs `beyond` them."""
-        rungs = (self.rungs + self.finer + beyond).clamp(max=len(self.node_counts) - 1)
-        return replace(self, rungs=rungs, finer=torch.zeros_like(rungs))
-
-    def adopt(self, problem: int, other: "Marginal", theirs: int) -> None:
-        for name in STATE:
-            getattr(self, name)[problem] = getattr(other, name)[theirs]
-
-    @property
-    def node_counts(self) -> tuple[int, ...]:
-        rungs = ladder(self.method, len(self.coordinates.own))
-        return (1,) if self.integration == "laplace" else tuple(rung.size for rung in rungs)
+    def adopt(self, problems: Tensor, other: "Marginal", theirs: Tensor) -> None:
+        """Make `problems` what another's are now."""
+        for name in STATE if len(problems) else ():
+            getattr(self, name)[problems] = getattr(other, name)[theirs]
+        if self.coordinates.own and other is not self:
+            self._store((problems[:, None], each(self.loadings)), [other.stored.among(other.slots[theirs].flatten())])
 
     def __call__(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The value [problem] and gradient [problem, coordinate], with any prior."""
@@ -94,18 +87,30 @@ class Marginal:
             return value + shared + prior, gradient + slope
         return value, gradient
 
-    def by_subject(self, problems: Tensor, x: Tensor, rungs: Tensor) -> Tensor:
-        """[problem, subject, 1 + coordinate]: each one's part of the same, under the given rules, held out or not."""
-        value, by_mean, by_factor = self._each_subject(problems, *self.coordinates.unpack(x), rungs)
-        by_terms = torch.einsum("psc,sct->pst", by_mean, self.loadings)
-        return torch.cat([value[:, :, None], self.coordinates.pull_back(x[:, None], by_terms, by_factor)], 2)
+    def scores(self, problems: Tensor, x: Tensor, *, halved: bool = False) -> Tensor:
+        """[problem, subject, coordinate]: each one's part of the gradient."""
+        found = self.subjects(problems, x, halved=halved)
+        by_terms = torch.einsum("psc,sct->pst", found.by_mean, self.loadings)
+        return self.coordinates.pull_back(x[:, None], by_terms, found.by_factor) * self.weights[problems, :, None]
+
+    def subjects(self, problems: Tensor, x: Tensor, *, halved: bool = False) -> Integrals:
+        """Each field is [problem, subject, ...], for those held out too."""
+        return self._integrals(problems, *self.coordinates.unpack(x), halved=halved)
+
+    def posteriors(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and covariances of `subjects`, from the stored points whatever the integration."""
+        population = self._population(*self.coordinates.unpack(x))
+        found = (
+            self.stored.integrals(self.slots[problems].flatten(), population)[3:]
+            if self.coordinates.own
+            else population
+        )
+        return found[0].unflatten(0, (len(x), -1)), found[1].unflatten(0, (len(x), len(self.loadings)))
 
     def extra(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What belongs to no subject: the shared effects' part of the value, the prior's, and their gradient."""
         coordinates, zeros = self.coordinates, x.new_zeros(len(x))
-        shared, gradient = (
-            self.determinant[problems](coordinates, x) if coordinates.shared else (zeros, torch.zeros_like(x))
-        )
+        shared, gradient = self.determinant[problems](coordinates, x) if coordinates.shared else (zeros, 0 * x)
         if not self.prior:
             return shared, zeros, gradient
         with torch.inference_mode(False), torch.enable_grad():
@@ -114,88 +119,118 @@ class Marginal:
             (slope,) = torch.autograd.grad(prior.sum(), y)
         return shared, prior.detach(), gradient + slope
 
-    def posterior(self, problems: Tensor, x: Tensor) -> Subjects:
-        placement, moments = self._integrate(problems, *self.coordinates.unpack(x), self.rungs[problems])
-        to_coefficients, point = placement.to_coefficients, moments.points[:, :, :1]
-        covariance = to_coefficients @ (moments.points - point @ point.mT) @ to_coefficients.mT
-        mean = (to_coefficients @ point)[:, :, 0]
-        parts = moments.value + placement.log_volume, mean, covariance, moments.concentration.reciprocal()
-        return Subjects(*(part.unflatten(0, (len(problems), len(self.loadings))) for part in parts))
+    def is_smooth(self, problems: Tensor) -> Tensor:
+        """Whether nearly all the subjects' likelihoods have been seen to be nearly Gaussian."""
+        if not self.coordinates.own:
+            return torch.ones_like(problems, dtype=torch.bool)
+        slots = self.slots[problems]
+        return ((self.stored.roughness[slots] < SMOOTH) & (self.stored.own[slots] > 0)).double().mean(1) > 0.9
 
-    def place(self, problems: Tensor, x: Tensor) -> Placement:
-        return Placement.of(*self._prior(*self.coordinates.unpack(x)), self.sites[problems].flatten(0, 1))
+    def reach(self, problems: Tensor, x: Tensor) -> Tensor:
+        """[problem, coordinate]: a move as far as the population is wide, or as a subject's data resolve."""
+        coordinates, reach = self.coordinates, torch.full_like(x, torch.inf)
+        if coordinates.own:
+            components = list(coordinates.own.components)
+            resolved = self._curvature(problems).rsqrt() / coordinates.scales[components]
+            widths = reach[:, coordinates.spreads].clone()
+            widths[:, components] = x[:, coordinates.spreads][:, components].hypot(resolved)
+            widest = torch.where(coordinates.kin > 0, widths[:, None], 0).amax(2)
+            reach[:, coordinates.spreads], reach[:, : coordinates.sizes[0]] = (
+                0.6 * widths,
+                widest.where(widest > 0, torch.inf),
+            )
+        return reach
 
-    def anchor(self, problems: Tensor, x: Tensor) -> None:
-        """Fit the sites to the posteriors at x. Between two calls the objective is one smooth function."""
+    def review(self, problems: Tensor, x: Tensor) -> Review:
+        """Each field is [problem, subject]."""
+        found = review(self.stored, self.slots[problems].flatten(), self._anchors(problems, x))
+        return Review(*(part.view(len(problems), -1) for part in found))
+
+    def refresh(self, problems: Tensor, x: Tensor, slack: Tensor, drift: float) -> tuple[Tensor, Tensor]:
+        """Draw new points at x where the stored ones will not do, by the `Accuracy` asked.
+
+        Returns which problems needed nothing, and each one's error in log-likelihood afterwards.
+        """
+        settled, error = torch.ones_like(problems, dtype=torch.bool), torch.zeros_like(slack)
         if self.coordinates.own:
-            self._refit_sites(problems, x)
+            found, accuracy = (
+                self.review(problems, x),
+                Accuracy(VARIANCE_PER_POINT[self.integration], slack[:, None], drift),
+            )
+            wanted = plan(self.stored, self.slots[problems], found, accuracy)
+            if not (settled := ~wanted.stale.any(1)).all():
+                self._draw(problems, x, wanted)
+            if self.integration != "laplace":
+                error = self.stored.variance[self.slots[problems]].where(wanted.stale, found.variance).sum(1).sqrt()
         if self.coordinates.shared:
-            self.determinant[problems] = Determinant.measure(self._over_subjects, self.coordinates, problems, x)
+            settled &= (x - self.determinant.x[problems]).abs().amax(1) < drift
+            if len(some := problems[~settled]):
+                self.determinant[some] = Determinant.measure(
+                    self._over_subjects, self._moving, self.coordinates, some, x[~settled]
+                )
+        return settled, error
 
-    def _refit_sites(self, problems: Tensor, x: Tensor) -> None:
+    def _draw(self, problems: Tensor, x: Tensor, wanted: Plan) -> None:
+        stale, slots, drawing = wanted.stale, self.slots[problems], wanted.stale.any(1)
+        widest = WIDEST_FLOOR * self.coordinates.scales[list(self.coordinates.own.components)]
+        curvature = self._curvature(problems)
+        floors, before = (ADDED_VARIANCE[self.integration] / curvature).sqrt().minimum(widest), self.floors[problems]
+        self.floors[problems] = floors.where(((floors / before).log2().abs() > 1) & drawing[:, None], before)
+        self.draws[problems] += drawing
+
+        rows, subjects = stale.nonzero().T
+        places, anchor = (problems[rows], subjects), self._anchors(problems, x).among(stale.flatten())
+        some = Subjects(self.likelihood, self.units[places], anchor, self.draws[places[0]])
+        self._store(places, redraw(some, self.stored, slots[stale], wanted.own[stale], wanted.defence[stale]))
+
+    def _curvature(self, problems: Tensor) -> Tensor:
+        """[problem, effect]: of the subjects' likelihoods, on average."""
+        return self.stored.site[:, :, 1:].diagonal(0, 1, 2)[self.slots[problems]].mean(1).clamp(min=1e-12)
+
+    def _store(self, places: tuple[Tensor, Tensor], parts: list[Stored]) -> None:
+        """Put `parts` in these places among the slots, and keep no points that are out of use."""
+        kept = torch.ones_like(self.slots, dtype=torch.bool)
+        kept[places] = False
+        used, self.slots[kept] = self.slots[kept].unique(return_inverse=True)
+        self.slots[places] = len(used) + each(self.slots[places].flatten()).view_as(self.slots[places])
+        self.stored = Stored.joined([self.stored.among(used), *parts] if len(used) else parts)
+
+    def _anchors(self, problems: Tensor, x: Tensor) -> Population:
         terms, factor = self.coordinates.unpack(x)
-        least = ANCHOR_SPREAD * self.coordinates.scales[list(self.coordinates.own.components)]
-        mean, factor = self._prior(terms, torch.linalg.cholesky_ex(factor @ factor.mT + least.square().diag())[0])
-        units, rungs = self.units[problems].flatten(), self.rungs[problems].flatten()
-        sites, live = self.sites[problems].flatten(0, 1), each(units)
-        for _ in range(MAX_ANCHOR_PASSES):
-            placement = Placement.of(mean[live], factor[live], sites[live])
-            moments = self._moments(units[live], placement, rungs[live], ANCHOR_FLOOR)
-            sites[live], misfit = refit_site(placement, moments)
-            live = live[misfit > ANCHOR_MISFIT]
-            if not len(live):
-                break
-        self.sites[problems] = sites.view(len(problems), *self.sites.shape[1:])
+        covariance = torch.baddbmm(self.floors[problems].square().diag_embed(), factor, factor.mT)
+        return self._population(terms, torch.linalg.cholesky_ex(covariance)[0])
 
-    @property
-    def method(self) -> Method:
-        if self.integration == "laplace":  # its sites only say where to start the search for the mode
-            return "quadrature" if len(self.coordinates.own) <= 3 else "importance"
-        return self.integration
-
-    def _prior(self, fixed: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+    def _population(self, terms: Tensor, factor: Tensor) -> Population:
         n_subjects, n_coefficients, _ = self.loadings.shape
-        mean = (fixed @ self.loadings.flatten(0, 1).T).view(len(fixed) * n_subjects, n_coefficients)
-        return mean, factor[:, None].expand(-1, n_subjects, -1, -1).flatten(0, 1)
+        mean = (terms @ self.loadings.flatten(0, 1).T).view(len(terms) * n_subjects, n_coefficients)
+        return Population(mean, factor.repeat_interleave(n_subjects, 0))
+
+    def _integrals(self, problems: Tensor, terms: Tensor, factor: Tensor, *, halved: bool = False) -> Integrals:
+        population, slots = self._population(terms, factor), self.slots[problems].flatten()
+        if self.integration == "none":
+            order = self.units[problems].flatten().argsort(stable=True)
+            value, gradient = self.likelihood.at_points(self.units[problems].flatten()[order], population.mean[order])
+            value[order], gradient[order] = value.clone(), gradient.clone()
+            found = Integrals(value, gradient, population.factor, population.mean, population.factor)
+        elif self.integration == "laplace":
+            found = laplace(self.likelihood, self.units[problems].flatten(), population, self.stored.site[slots])
+        else:
+            found = self.stored.integrals(slots, population, halved=halved)
+        return Integrals(*(part.unflatten(0, (len(problems), len(self.loadings))) for part in found))
 
     def _over_subjects(self, problems: Tensor, terms: Tensor, factor: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        value, by_mean, by_factor = self._each_subject(problems, terms, factor, self.rungs[problems])
+        return self._summed(problems, *self._integrals(problems, terms, factor)[:3])
+
+    def _moving(self, problems: Tensor, terms: Tensor, factor: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if self.integration in ("none", "laplace"):
+            return self._over_subjects(problems, terms, factor)
+        sites, units = self.stored.site[self.slots[problems].flatten()], self.units[problems].flatten()
+        found = moving(self.likelihood, units, self._population(terms, factor), sites)
+        return self._summed(problems, *(part.unflatten(0, (len(problems), -1)) for part in found[:3]))
+
+    def _summed(
+        self, problems: Tensor, value: Tensor, by_mean: Tensor, by_factor: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         weights = self.weights[problems]
         by_terms = (by_mean * weights[:, :, None]).flatten(1) @ self.loadings.flatten(0, 1)
         return (value * weights).sum(1), by_terms, (by_factor * weights[:, :, None, None]).sum(1)
-
-    def _each_subject(self, problems: Tensor, terms: Tensor, factor: Tensor, rungs: Tensor) -> tuple[Tensor, ...]:
-        placement, moments = self._integrate(problems, terms, factor, rungs)
-        parts = moments.value + placement.log_volume, *placement.gradient(moments)
-        return tuple(part.reshape(*rungs.shape, *part.shape[1:]) for part in parts)
-
-    def _integrate(self, problems: Tensor, terms: Tensor, factor: Tensor, rungs: Tensor) -> tuple[Placement, Moments]:
-        units, (mean, factor) = self.units[problems].flatten(), self._prior(terms, factor)
-        placement = Placement.of(mean, factor, self.sites[problems].flatten(0, 1))
-        if self.integration == "laplace" and len(self.coordinates.own):
-            return laplace(self.likelihood, units, mean, placement)
-        return placement, self._moments(units, placement, rungs.flatten())
-
-    def _moments(self, units: Tensor, placement: Placement, rungs: Tensor, floor: float = 0) -> Moments:
-        places = placement.to_effects, placement.to_coefficients
-        if self.method == "quadrature":
-            return self._by_rung(units, *places, rungs, floor)
-        turns = rotations(len(self.loadings), len(self.coordinates.own), units.device)[units % len(self.loadings)]
-        found = self._by_rung(units, places[0].bmm(turns), places[1].bmm(turns), rungs, floor)
-        return found._replace(points=turns.bmm(found.points).bmm(turns.mT), gradients=found.gradients.bmm(turns.mT))
-
-    def _by_rung(
-        self, units: Tensor, to_effects: Tensor, to_coefficients: Tensor, rungs: Tensor, floor: float
-    ) -> Moments:
-        rules, used = ladder(self.method, len(self.coordinates.own)), rungs.unique().tolist()
-
-        def under(rung: int, group: Tensor | slice) -> Moments:
-            nodes = nodes_of(rules[rung], units.device)
-            return integrate(self.likelihood, units[group], to_effects[group], to_coefficients[group], nodes, floor)
-
-        if len(used) == 1:
-            return under(used[0], slice(None))
-        groups = [(rungs == rung).nonzero()[:, 0] for rung in used]
-        parts = map(under, used, groups)
-        back = torch.cat(groups).argsort()
-        return Moments(*(torch.cat(field)[back] for field in zip(*parts, strict=True)))

@@ -1,4 +1,4 @@
-"""Find the maximum of a marginal likelihood, refining its integrals until the answer stops moving."""
+"""Maximise a marginal likelihood: climb on the stored points as far as they can be trusted, then draw anew."""
 
 from dataclasses import dataclass, fields
 
@@ -6,23 +6,17 @@ import torch
 from torch import Tensor
 
 from rlpipe.estimators.hierarchical.marginal import Marginal
-from rlpipe.estimators.hierarchical.refine import FINAL, WORKING, Ascent, Verdict, final_information
-from rlpipe.numerics.optimise import maximise, probe
-from rlpipe.numerics.tensors import each, eigen, safe_inverse
+from rlpipe.numerics.optimise import Ascent, maximise_within, probe
+from rlpipe.numerics.tensors import each, eigen
 
-MAX_ROUNDS = 30
-PATIENCE = 2
-MAX_STALLS = 3  # rounds that gained less than they left, as at a jump in the objective
-STEPS_PER_ROUND = 25
-STALE_GAIN = 3.0  # after a climb this large, the sites belong to another place
-SHARED_STALE_GAIN = 2e-3  # no finer rule checks the shared effects' anchor, so it has to settle
-GAIN_TOLERANCE = 1e-6
-CONVERGED_SHIFT = 0.05  # in standard errors
-ANGLE_RIDGE = 1e-2  # an angle is rightly flat where a spread is zero
-MIN_CURVATURE = 1e-2
-MAX_LAST_STEP = 0.2
-# In standard errors: wide enough to average over kinks in the likelihood, yet a flat ridge still looks flat.
-HESSIAN_STEP = 0.15
+MAX_ROUNDS = 60
+STEPS_PER_ROUND = 30
+ROUGHEST, SLACK_STEP = 256.0, 16.0  # the slack of the first integrals, and how it falls as the maximum nears
+DRIFT = 0.01  # in log-likelihood: the error allowed from points that were drawn short of the maximum
+SLIGHT_GAIN = 0.02  # a climb that gains less has arrived, even on a ridge that rises for ever
+SADDLE_STEP = 0.2
+MAX_HALVINGS, TRUSTED = 3, 0.2  # a climb may add this much to the variance of the log-likelihood
+FURTHEST = 1000.0  # no coordinate is followed beyond this
 
 
 @dataclass
@@ -30,137 +24,105 @@ class Maximum:
     """Each field has one row for each problem."""
 
     x: Tensor
-    information: Tensor
+    value: Tensor
     error: Tensor
-    """[problem, 2]: how far the last refinement moved the log-likelihood, and the estimates in standard errors."""
+    """Of the value, from integration."""
     converged: Tensor
-    accurate: Tensor
-
-    @classmethod
-    def at(cls, x: Tensor, *, settled: bool) -> "Maximum":
-        n, size = x.shape
-        return cls(
-            x=x.clone(),
-            information=x.new_zeros(n, size, size),
-            error=x.new_zeros(n, 2),
-            converged=x.new_full((n,), settled, dtype=torch.bool),
-            accurate=x.new_full((n,), settled, dtype=torch.bool),
-        )
 
 
-def search(marginal: Marginal, x: Tensor) -> Maximum:
+def search(marginal: Marginal, x: Tensor, slack: float = ROUGHEST, *, explored: bool = False) -> Maximum:
+    """If the points are those `explored` from x, the first climb is on them."""
+    zeros, live = x.new_zeros(len(x)), each(x)
+    best = Maximum(x.clone(), zeros - torch.inf, zeros.clone(), zeros > 0)
     if not x.shape[1]:  # every parameter is fixed
-        return Maximum.at(x, settled=True)
-    best = _climb(marginal, x)
-    if marginal.integration == "laplace" and marginal.coordinates.own:
-        restart(marginal, best, *_ripples(marginal, best))
-    return best
-
-
-def _ripples(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
-    """Further starts, along the least certain spread's ridge, where Laplace's approximation may have several maxima.
-
-    It has a spike wherever a subject's mode is about to split, which shows as a posterior wider than the prior.
-    """
-    coordinates = marginal.coordinates
-    posterior = marginal.posterior(each(best.x), best.x).covariance.diagonal(0, 2, 3)[:, :, : len(coordinates.own)]
-    prior = coordinates.unpack(best.x)[1].square().sum(2)
-    suspect = ((posterior.amax(1) > 1.25 * prior + 1e-6).any(1) & best.converged).nonzero()[:, 0]
-    covariance = safe_inverse(best.information[suspect], 1.0)
-    ridges = (covariance / covariance.diagonal(0, 1, 2).sqrt()[:, :, None])[:, coordinates.spreads]
-    longest = ridges[each(suspect), ridges.norm(dim=2).argmax(1)]
-    points = best.x[suspect, None] + torch.linspace(-2, 2, 8).to(longest)[:, None] * longest[:, None]
-    return suspect.repeat_interleave(8), points.flatten(0, 1)
-
-
-def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor) -> None:
-    """Climb from each start, and keep what beats its owner's maximum."""
-    if not len(owners):
-        return
-    rivals = marginal.copies(owners)
-    found = _climb(rivals, starts)
-
-    def merit(objective: Marginal, problems: Tensor, maximum: Maximum) -> list[tuple[bool, float]]:
-        value = objective.final(beyond=1)(problems, maximum.x[problems])[0]
-        return list(zip(maximum.converged[problems].tolist(), value.tolist(), strict=True))
-
-    to_beat = dict(zip(owners.unique().tolist(), merit(marginal, owners.unique(), best), strict=True))
-    for k, (converged, value) in enumerate(merit(rivals, each(owners), found)):
-        if (converged, value - 1e-4) > to_beat[owner := int(owners[k])]:
-            to_beat[owner] = converged, value
-            marginal.adopt(owner, rivals, k)
-            for field in fields(best):
-                getattr(best, field.name)[owner] = getattr(found, field.name)[k]
-
-
-def _climb(marginal: Marginal, x: Tensor) -> Maximum:
-    best = Maximum.at(x, settled=False)
-    inverse = torch.zeros_like(best.information)
-    live, rough = each(x), ~best.converged
-    stalls = torch.zeros_like(live)
-    stale_gain = SHARED_STALE_GAIN if marginal.coordinates.shared else STALE_GAIN
-    for round_number in range(MAX_ROUNDS):
-        away = marginal.coordinates.has_run_away(best.x[live])
-        marginal.anchor(live, best.x[live])
-        if len(fresh := live[rough[live]]):
-            value, gradient, curvature = probe(marginal, fresh, best.x[fresh])
-            inverse[fresh] = safe_inverse(curvature, 1.0)
-        known = (value, gradient) if len(fresh) == len(live) else None
-        tolerance, max_steps = (0.3, 6) if round_number == 0 else (GAIN_TOLERANCE, STEPS_PER_ROUND)
-        summit = maximise(marginal, live, best.x[live], inverse[live], tolerance, max_steps, known)
-        best.x[live], inverse[live] = summit.x, summit.inverse
-        rough[live] = summit.remaining > CONVERGED_SHIFT**2 / 2 if round_number else False
-        near = ~rough[live] & (summit.climbed < stale_gain) & (round_number > 0)
-        stalls[live] += ~near & (summit.climbed < summit.remaining)
-        # Ever finer rules would be needed to follow a spread that runs away, and would show nothing more.
-        done = (
-            ~summit.value.isfinite()
-            | (stalls[live] > MAX_STALLS)
-            | (away & marginal.coordinates.has_run_away(summit.x)).any(1)
+        best.value = marginal(live, x)[0]
+        best.converged = best.value.isfinite()
+        return best
+    slacks, radius, gain, arrived = zeros + slack, zeros + 1, zeros.clone(), zeros > 0
+    for n_rounds in range(MAX_ROUNDS):
+        if n_rounds or not explored:
+            settled, best.error[live] = marginal.refresh(live, best.x[live], slacks[live], DRIFT)
+            best.converged[live] = settled & arrived[live] & (slacks[live] == 1)
+            if not len(live := live[~best.converged[live]]):
+                break
+        x, error, expected, own = best.x[live], best.error[live], best.value[live], slacks[live]
+        x, value, gradient, inverse, sizes = _newton(marginal, live, x, radius[live])
+        misled = expected - value - 3 * error > gain[live] / 2 + SLIGHT_GAIN
+        reach = torch.where(misled, radius[live] / 2, radius[live])
+        tolerance = 0.2 if explored and not n_rounds else 1e-6 if marginal.integration in ("none", "laplace") else 1e-4
+        found = maximise_within(
+            marginal, live, x, inverse, tolerance, STEPS_PER_ROUND, (value, gradient), sizes * reach[:, None]
         )
-        if round_number >= PATIENCE and len(restless := live[~near & ~done]):
-            _refine(marginal, restless, best, inverse[restless])  # it may be climbing the errors of a coarse rule
-        if len(some := (near & ~done).nonzero()[:, 0]):
-            done[some] = _finish(marginal, live[some], best, inverse)
-        live = live[~done]
-        if not len(live):
+        if n_rounds > explored:
+            found = backtrack(marginal, live, x, error, found)
+        far = ((found.x - x).abs() / sizes).amax(1) > 0.7 * reach
+        best.x[live], best.value[live], gain[live] = found.x.clamp(-FURTHEST, FURTHEST), found.value, found.climbed
+
+        each_error = error / marginal.slots.shape[1] ** 0.5
+        noise = (20 * x.shape[1] * each_error.square()).minimum(0.1 * own.sqrt())  # what fitting the errors would gain
+        slight = found.climbed < (1e-4 + 2 * error).clamp(max=SLIGHT_GAIN) + noise
+        arrived[live] = slight | ~far & (found.remaining < SLIGHT_GAIN / 2)
+        radius[live] = torch.where(slight & (own == 1), reach / 4, torch.where(far, 1.5 * reach, reach).clamp(max=1))
+        finding = (value - expected > 1 + 3 * error) & (each_error > 0.05 * own**0.25)  # the points still find more
+        near = (found.climbed < torch.where(far, 0.3, x.shape[1]) + noise) & ~finding & (n_rounds >= explored)
+        slacks[live] = torch.where(near, (own / SLACK_STEP * (each_error > 0.03)).clamp(min=1), own)
+        slacks[live[marginal.is_smooth(live) & ~far]] = 1
+        if not len(live := live[found.value > -1e200]):
             break
     return best
 
 
-def _finish(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> Tensor:
-    """Whether each problem is done. Those that are not get finer rules, or a push off their saddle."""
-    ascent, working = _refine(marginal, problems, best, inverse[problems])
-    settled = ~working.climb.any(1)
-    if not settled.any():
-        return settled
-    ascent, problems = ascent.among(settled), problems[settled]
-    x, final = ascent.x, ascent.sharpen()
-
-    widest = 1e-4 if marginal.integration == "laplace" else HESSIAN_STEP  # Laplace's surface has narrow spikes
-    steps = (HESSIAN_STEP * safe_inverse(inverse[problems], 1e-12).diagonal(0, 1, 2).rsqrt()).clamp(1e-6, widest)
-    curvature = final_information(marginal, problems, x, steps)
-    curvature.diagonal(0, 1, 2)[:, marginal.coordinates.angles] += ANGLE_RIDGE
-    inverse[problems] = safe_inverse(curvature, MIN_CURVATURE)
-    step = inverse[problems].bmm(ascent.gradient()[:, :, None])[:, :, 0]
-    sizes, directions = eigen(curvature)
-    # Among the fixed terms, a curvature just below zero is a flat ridge, which no push would mend.
-    among_fixed = directions[:, : marginal.coordinates.sizes[0], 0].norm(dim=1) > 0.5
-    saddle = sizes[:, 0] < torch.where(among_fixed, -10 * MIN_CURVATURE, 0)
-    moves = (step.abs() * inverse[problems].diagonal(0, 1, 2).rsqrt()).amax(1)
-    close = (moves < CONVERGED_SHIFT + 2 * working.error[settled, 1]) & ~saddle
-
-    step = torch.where(saddle[:, None], MAX_LAST_STEP * directions[:, :, 0], step * final.accurate[:, None])
-    best.x[problems] = x + step / (step.abs().amax(1, keepdim=True) / MAX_LAST_STEP).clamp(min=1)
-    best.information[problems], best.converged[problems] = curvature, close
-    best.error[problems], best.accurate[problems] = final.error, final.accurate
-    return settled.masked_scatter(settled, close)
+def backtrack(marginal: Marginal, problems: Tensor, x: Tensor, error: Tensor, found: Ascent) -> Ascent:
+    """Shorten the climbs from x that have ended where a few points carry the weight, since those gains are not real."""
+    live = (found.climbed > 0.3).nonzero()[:, 0]
+    for _ in range(MAX_HALVINGS if marginal.integration in ("quadrature", "importance") else 0):
+        if len(live):
+            live = live[
+                marginal.review(problems[live], found.x[live]).variance.sum(1) > 2 * error[live].square() + TRUSTED
+            ]
+        if not len(live):
+            break
+        first = found.value[live] - found.climbed[live]
+        found.x[live] = (found.x[live] + x[live]) / 2
+        found.value[live], found.gradient[live] = marginal(problems[live], found.x[live])
+        found.climbed[live] = (found.value[live] - first).abs()
+    return found
 
 
-def _refine(marginal: Marginal, problems: Tensor, best: Maximum, inverse: Tensor) -> tuple[Ascent, Verdict]:
-    """Try each subject's next finer rule, and make it the working rule of those who need it."""
-    ascent = Ascent.of(marginal, problems, best.x[problems], inverse)
-    verdict = ascent.judge(FINAL if marginal.coordinates.shared else WORKING)  # a determinant cannot be corrected later
-    marginal.rungs[problems] += verdict.climb
-    marginal.finer[problems], best.error[problems] = 0, verdict.error
-    return ascent, verdict
+def _newton(marginal: Marginal, problems: Tensor, x: Tensor, radius: Tensor) -> tuple[Tensor, ...]:
+    """A start at or beside x, the value and gradient there, an inverse curvature, and the size of a large step."""
+    scale = marginal.coordinates.sizes_at(x)
+    value, gradient, curvature = probe(marginal, problems, x, 1e-3 * scale)
+    sizes, directions = eigen(curvature * scale[:, :, None] * scale[:, None])
+    directions = directions * scale[:, :, None]
+    inverse = (directions / sizes.abs().clamp(min=0.25)[:, None]).bmm(directions.mT)
+    # A spread of zero has no gradient, by symmetry, even where it is a saddle.
+    if len(some := (sizes[:, 0] < 0).nonzero()[:, 0]):
+        way = directions[some, :, 0] * radius[some, None]
+        beside = x[some] + SADDLE_STEP * way * torch.where((way * gradient[some]).sum(1, keepdim=True) < 0, -1, 1)
+        height, slope = marginal(problems[some], beside)
+        better = height > value[some] + 1e-3
+        x[some[better]], value[some[better]], gradient[some[better]] = beside[better], height[better], slope[better]
+    n_fixed = marginal.coordinates.sizes[0]
+    scale[:, :n_fixed] *= min(1, 3 / max(1, n_fixed) ** 0.5)  # many terms' moves add up in one predictor
+    return x, value, gradient, inverse, scale
+
+
+def restart(marginal: Marginal, best: Maximum, owners: Tensor, starts: Tensor, slack: float = ROUGHEST) -> Tensor:
+    """Climb from each start, and keep what beats its owner's maximum. Returns the owners that gained."""
+    if not len(owners):
+        return owners
+    rivals = marginal.copies(owners)
+    found, winners = search(rivals, starts, slack), {}
+    to_beat = list(zip(best.converged.tolist(), (best.value + best.error + 1e-4).tolist(), strict=True))
+    for k, (owner, *merit) in enumerate(
+        zip(owners.tolist(), found.converged.tolist(), found.value.tolist(), strict=True)
+    ):
+        if tuple(merit) > to_beat[owner]:
+            to_beat[owner], winners[owner] = tuple(merit), k
+    problems, theirs = owners.new_tensor(list(winners)), owners.new_tensor(list(winners.values()))
+    if winners:
+        marginal.adopt(problems, rivals, theirs)
+        for field in fields(best):
+            getattr(best, field.name)[problems] = getattr(found, field.name)[theirs]
+    return problems

@@ -5,6 +5,7 @@ determinant. The curvature in the determinant is measured at an anchor, along wi
 it, so the objective has the approximation's own value and gradient there.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 
@@ -24,6 +25,8 @@ STEP = 0.3  # in standard deviations of the effects
 class Determinant:
     """Each field has one row for each problem."""
 
+    x: Tensor
+    """The anchor."""
     curvature: Tensor
     by_terms: Tensor
     by_factor: Tensor
@@ -33,7 +36,8 @@ class Determinant:
     def empty(cls, coordinates: Coordinates, n_problems: int) -> "Determinant":
         m, q = len(coordinates.shared), len(coordinates.own)
         shapes = (m, m), (coordinates.sizes[0] + m,), (q, q), ()
-        return cls(*(coordinates.basis.new_zeros(n_problems, *shape) for shape in shapes))
+        nowhere = coordinates.basis.new_full((n_problems, sum(coordinates.sizes)), math.inf)
+        return cls(nowhere, *(nowhere.new_zeros(n_problems, *shape) for shape in shapes))
 
     def __getitem__(self, problems: Tensor | int) -> "Determinant":
         return Determinant(*(getattr(self, field.name)[problems] for field in fields(self)))
@@ -57,28 +61,29 @@ class Determinant:
         return tilt - root.diagonal(0, 1, 2).log().sum(1) - u.square().sum(1) / 2, gradient
 
     @classmethod
-    def measure(cls, subjects: Natural, coordinates: Coordinates, problems: Tensor, x: Tensor) -> "Determinant":
+    def measure(
+        cls, subjects: Natural, smooth: Natural, coordinates: Coordinates, problems: Tensor, x: Tensor
+    ) -> "Determinant":
+        """The curvature is that of `subjects`, and the third derivatives those of `smooth`."""
         (terms, own), shared = coordinates.unpack(x), coordinates.shared.expand(coordinates.factor(x))
         n_fixed, m = coordinates.sizes[0], len(coordinates.shared)
 
-        def gradients(moves: Tensor) -> tuple[Tensor, Tensor]:
+        def gradients(of: Natural, moves: Tensor) -> tuple[Tensor, Tensor]:
             count = moves.shape[1]
             moved = (terms[:, None] + torch.nn.functional.pad(moves, (n_fixed, 0))).flatten(0, 1)
-            _, *found = subjects(problems.repeat_interleave(count), moved, own.repeat_interleave(count, 0))
+            _, *found = of(problems.repeat_interleave(count), moved, own.repeat_interleave(count, 0))
             return found[0].unflatten(0, (-1, count)), found[1].unflatten(0, (-1, count))
 
         steps = 1e-3 * coordinates.scales[list(coordinates.shared.components)]
-        by_terms, by_factor = gradients(torch.cat([0 * steps[None], steps.diag()]).expand(len(x), -1, -1))
+        by_terms, _ = gradients(subjects, torch.cat([0 * steps[None], steps.diag()]).expand(len(x), -1, -1))
         slopes = (by_terms[:, :1, n_fixed:] - by_terms[:, 1:, n_fixed:]).nan_to_num(0, 0, 0) / steps[:, None]
         curvature = positive_part(slopes)
 
         # The determinant's change with the curvature is a sum of third derivatives along the posterior's axes.
         axes = STEP * torch.linalg.solve_triangular(_root(shared, curvature), shared.mT, upper=False)
-        bends = [
-            (around.sum(1) - 2 * m * here[:, 0]).nan_to_num(0, 0, 0) / (2 * STEP**2)
-            for around, here in zip(gradients(torch.cat([axes, -axes], 1)), (by_terms, by_factor), strict=True)
-        ]
-        return cls(curvature, bends[0], bends[1], -(bends[0] * terms).sum(1) - (bends[1] * own).sum((1, 2)))
+        around = gradients(smooth, torch.cat([0 * axes[:, :1], axes, -axes], 1))
+        bends = [(own[:, 1:].sum(1) - 2 * m * own[:, 0]).nan_to_num(0, 0, 0) / (2 * STEP**2) for own in around]
+        return cls(x, curvature, bends[0], bends[1], -(bends[0] * terms).sum(1) - (bends[1] * own).sum((1, 2)))
 
 
 def _root(shared: Tensor, curvature: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rlpipe.config import Fit
 from rlpipe.errors import InputError, under
-from rlpipe.estimators.hierarchical.diagnose import NEAR_BOUND
+from rlpipe.estimators.intervals import NEAR_BOUND
 from rlpipe.families import Link
 from rlpipe.formula import INTERCEPT
 from rlpipe.model import Model

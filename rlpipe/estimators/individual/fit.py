@@ -4,22 +4,21 @@ import math
 
 import polars as pl
 import torch
-from scipy.special import bdtr
 from torch import Tensor
 
 from rlpipe.config import Fit
-from rlpipe.estimators.hierarchical.diagnose import FLAT_SE
 from rlpipe.estimators.individual.cells import Cells, blank_unknowable, check_intervals, n_estimated, subject_designs
 from rlpipe.estimators.individual.penalty import Penalty, penalties
 from rlpipe.estimators.individual.profile import profile_ends
-from rlpipe.estimators.intervals import Z
+from rlpipe.estimators.intervals import FLAT_SE, Z
 from rlpipe.estimators.result import Estimates, Quantity, column, long_table
 from rlpipe.model import Likelihood, Model
 from rlpipe.numerics.multistart import default_starts, search_globally
-from rlpipe.numerics.optimise import information
-from rlpipe.numerics.tensors import eigen, safe_inverse
+from rlpipe.numerics.optimise import Objective, information
+from rlpipe.numerics.tensors import eigen, identity, safe_inverse
 
 USUAL = (0.25, 0.75)  # as shares of the range of guesses
+NO_EFFECT = 0.01  # in log-likelihood
 MAD_TO_SD = 1.482602218505602
 
 
@@ -55,7 +54,8 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     covariance = safe_inverse(curvature, 1e-8)
     covariance[~converged | (eigen(curvature)[0] < -1e-3).any(1)] = math.nan
 
-    bounded, flat = _flags(designs, x, covariance)
+    usual = guess(x.new_tensor(USUAL)[:, None].expand(-1, x.shape[1])) if designs else x
+    bounded, flat = _flags(designs, x, covariance, _idle(objective, units, x, peak, usual)) if designs else ([], [])
     flagged = torch.stack([~converged, *bounded, *flat]).any(0)
     profiled = units[converged & ((flagged & (settings.intervals == "auto")) | (settings.intervals == "profile"))]
 
@@ -63,13 +63,14 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
         """[data set, subject, function, (estimate, lower, upper)], for weights [unit, function, coordinate]."""
         values = _wald(_with_errors(weights, x, covariance))
         if len(owners := profiled.repeat_interleave(weights.shape[1])):
-            usual = guess(x.new_tensor(USUAL)[:, None].expand(-1, x.shape[1]))
             ends = profile_ends(objective, owners, x[owners], weights[profiled].flatten(0, 1), usual)
             values[profiled, :, 1:] = ends.view(len(profiled), -1, 2)
         return values.unflatten(0, shape)
 
     terms = _with_errors(to_terms, x, covariance)
     terms[flagged, :, 1] = math.nan
+    for own, undetermined in zip(terms.split(sizes, 1), flat, strict=True):
+        own[undetermined] = math.nan
     terms = blank_unknowable(designs, terms.unflatten(0, shape).cpu())
     cells = [
         cell_table(model, design, with_intervals(weights.to(x).expand(len(x), -1, -1))[0].cpu())
@@ -90,7 +91,7 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     return Estimates(
         pl.DataFrame({"loglik": column(loglik.view(shape).sum(1)), "status": status}),
         [Quantity(*term, kind) for kind in ("fixed", "sd") for term in predictors.terms],
-        summarise_subjects(terms, shrunk=settings.method != "mle"),
+        summarise_subjects(terms),
         model.to_natural(with_intervals((predictors.averages.to(x) @ to_coefficients).repeat(shape[0], 1, 1))),
         (x @ to_coefficients.T).unflatten(0, shape),
         subject_logliks=loglik.view(shape),
@@ -100,11 +101,12 @@ def fit_alone(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     )
 
 
-def summarise_subjects(terms: Tensor, *, shrunk: bool) -> Tensor:
+def summarise_subjects(terms: Tensor) -> Tensor:
     """`Estimates.population` from `subject_terms`: each term's median, then its spread.
 
-    An estimate on a bound is infinite on the link scale, which would ruin a mean or a standard deviation. The median
-    has the sign test's interval; the spread is the median absolute deviation, scaled to equal a normal's SD.
+    An estimate on a bound is infinite on the link scale, which would ruin a mean or a standard deviation. The spread is
+    the median absolute deviation, scaled to equal a normal's SD. Subjects' estimates are all biased the same way, which
+    no interval over them could allow for, so there is none.
     """
     n_sets, n_subjects, n_terms, _ = terms.shape
     population = terms.new_full((n_sets, 2 * n_terms, 4), math.nan)
@@ -112,14 +114,10 @@ def summarise_subjects(terms: Tensor, *, shrunk: bool) -> Tensor:
     if n_subjects == 1:
         fixed[:] = torch.cat([terms[:, 0], _wald(terms[:, 0])[..., 1:]], 2)
     elif n_terms:
-        ranked, counts = terms[..., 0].sort(1).values, terms[..., 0].isnan().logical_not().sum(1)
-        fixed[..., 0] = ranked.nanquantile(0.5, 1)
-        spread[..., 0] = MAD_TO_SD * (ranked - fixed[:, None, :, 0]).abs().nanquantile(0.5, 1)
-        spread[counts < 2] = math.nan
-        # A prior pulls every subject the same way, and no interval over their estimates could allow for that.
-        for count in () if shrunk else counts.unique().tolist():
-            if rank := int((bdtr(range(count), count, 0.5) <= 0.025).sum()):
-                fixed[counts == count, 2:] = ranked[:, [rank - 1, count - rank]].mT[counts == count]
+        estimates = terms[..., 0]
+        fixed[..., 0] = estimates.nanquantile(0.5, 1)
+        spread[..., 0] = MAD_TO_SD * (estimates - fixed[:, None, :, 0]).abs().nanquantile(0.5, 1)
+        spread[estimates.isnan().logical_not().sum(1) < 2] = math.nan
     return population
 
 
@@ -148,12 +146,23 @@ def _cell_weights(designs: list[Cells]) -> list[Tensor]:
     ]
 
 
-def _flags(designs: list[Cells], x: Tensor, covariance: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """For each parameter [unit]: whether a cell is on a bound, and whether one that is not is undetermined."""
-    cells = [_with_errors(weights.to(x), x, covariance) for weights in _cell_weights(designs)]
-    ends = [design.at_bound(own[..., 0]) for design, own in zip(designs, cells, strict=True)]
-    flat = [(~own[..., 1].isfinite() & ~end).any(1) for own, end in zip(cells, ends, strict=True)]
-    return [end.any(1) for end in ends], flat
+def _idle(objective: Objective, units: Tensor, x: Tensor, peak: Tensor, usual: Tensor) -> Tensor:
+    """[unit, coordinate]: whether the fit is as good at its `usual` values, as when a rate of 0 mutes it."""
+    moved = torch.where(identity(x.shape[1], x).bool()[:, None], usual, x[:, None, None])
+    values = objective(units.repeat_interleave(2 * x.shape[1]), moved.flatten(0, 2))[0].view(moved.shape[:3])
+    return (peak[:, None, None] - values < NO_EFFECT).all(2)
+
+
+def _flags(designs: list[Cells], x: Tensor, covariance: Tensor, idle: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """For each parameter [unit]: whether a cell is on a bound, and whether one is undetermined, wherever it stopped."""
+    bounded, flat = [], []
+    for design, weights in zip(designs, _cell_weights(designs), strict=True):
+        cells, uses = _with_errors(weights.to(x), x, covariance), (weights.abs() > 1e-9).to(x)
+        muted = (~idle).to(x) @ uses.T == 0
+        ends = design.at_bound(cells[..., 0]) & ~muted
+        bounded.append(ends.any(1))
+        flat.append((muted | ~cells[..., 1].isfinite() & ~ends).any(1))
+    return bounded, flat
 
 
 def parameter_names(designs: list[Cells], flags: list[Tensor]) -> pl.Series | None:

@@ -3,7 +3,8 @@
 from rlpipe.engine import LANES
 from rlpipe.estimators.em import check_em, fit_em
 from rlpipe.estimators.methods.base import Account, Effort, Estimator
-from rlpipe.estimators.methods.hierarchical import FLAT, UNSETTLED
+from rlpipe.estimators.methods.hierarchical import UNSETTLED
+from rlpipe.results import Status
 from rlpipe.wording import sentences
 
 
@@ -13,8 +14,8 @@ def _describe(account: Account) -> str:
         "expectation-maximisation (Huys et al., 2011). Each subject's posterior was taken as normal around its mode, "
         "which is their estimate, and the marginal likelihood is Laplace's approximation.",
         account.outcome,
-        "The 95% intervals are Wald intervals under the same approximation; those of subjects take the population as "
-        "known.",
+        "Subjects' 95% intervals are Wald intervals under the same approximation, and include the uncertainty of the "
+        "population's means. The population's values have no intervals, since these would cover too seldom.",
     )
 
 
@@ -24,7 +25,7 @@ ESTIMATOR = Estimator(
     check_em,
     effort=lambda model, settings: Effort(150, LANES, 2e-7),
     facts=lambda fits: {"Method": "expectation-maximisation, with Laplace's approximation for each subject"},
-    statuses=(UNSETTLED, FLAT._replace(usable=False)),  # it has only Wald intervals, which a flat fit lacks
+    statuses=(UNSETTLED, Status("flat", "The data cannot tell some values apart. Fix or tie a parameter.")),
     uses_priors=False,
     comparable=True,
 )

@@ -1,27 +1,29 @@
 """`method: hierarchical`, and all that is said of it."""
 
-import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
 from rlpipe.config import Fit
 from rlpipe.engine import LANES
-from rlpipe.estimators.hierarchical.fit import check_hierarchical, choose_integration, fit_hierarchical
-from rlpipe.estimators.hierarchical.nodes import ladder
+from rlpipe.estimators.hierarchical.fit import (
+    check_hierarchical,
+    choose_integration,
+    fit_hierarchical,
+    predict_held_out,
+)
 from rlpipe.estimators.methods.base import Account, Effort, Estimator
 from rlpipe.model import Model
-from rlpipe.results import Status, is_usable
+from rlpipe.results import Status
 from rlpipe.wording import Row, sentences
 
 UNSETTLED = Status("not_converged", "The search did not settle. Try fewer subject effects, or other starting values.")
-FLAT = Status("flat", "The data cannot tell some values apart. Fix or tie a parameter, or drop a term.", usable=True)
 STATUSES = (
     UNSETTLED,
-    Status("at_bound", "A parameter has run to the end of its range. Fix it there, or widen its bounds.", usable=True),
-    FLAT,
+    Status(
+        "at_bound", "That is the answer for these data, though a mean on the link scale says little there.", usable=True
+    ),
+    Status("flat", "The other estimates stand. For a simpler model, fix or tie a parameter.", usable=True),
     Status("collinear", "The data can hardly tell those terms' effects apart. Drop one."),
-    Status("imprecise", "The finest rule left the integrals unsettled. Try fewer subject effects."),
+    Status("imprecise", "The most points allowed left the integrals unsettled. Try fewer subject effects."),
 )
 INTEGRATION = {
     "quadrature": "adaptive quadrature",
@@ -29,22 +31,23 @@ INTEGRATION = {
     "laplace": "Laplace's approximation",
     "none": "none needed, as there are no subject effects",
 }
-RULES = {
-    "quadrature": "Each subject's rule began as Gauss-Hermite and was refined, if need be to a sinh-stretched "
-    "trapezoid grid, as the accuracy of the estimates required.",
-    "importance": "The draws were scrambled Sobol points under a t distribution, their number raised for each subject "
-    "as the accuracy of the estimates required.",
-    "laplace": "The error of this approximation was not measured.",
-}
-_T = (
-    "t quantiles for effects that vary by subject (or another group) or differ between its levels, with degrees of "
-    "freedom counted in those levels{}, and normal quantiles for the others"
+_POINTS = (
+    "The points were randomly shifted lattice rules under a mixture of t distributions fitted to each subject's "
+    "posterior, with the population as one component, and their number was raised as accuracy required."
 )
-_WIDENED = " and the interval widened by the square root of levels over degrees of freedom"
+RULES = {"quadrature": _POINTS, "importance": _POINTS, "laplace": "The error of this approximation was not measured."}
 # For each method: how it treats effects, and how spreads and correlations.
 INTERVALS = {
-    "auto": (f"are Wald intervals, with {_T.format(_WIDENED)}", "by profile likelihood"),
-    "profile": (f"are by profile likelihood, with cut-offs from {_T.format('')}", "by profile likelihood"),
+    "auto": (
+        "use standard errors clustered by subject, with the small-sample correction and degrees of freedom of Bell and "
+        "McCaffrey (2002), or the profile likelihood where an estimate is poorly determined",
+        "by profile likelihood",
+    ),
+    "profile": (
+        "are by profile likelihood, with cut-offs from t quantiles for effects that vary by subject (or another group) "
+        "or differ between its levels, and from normal quantiles for the others",
+        "by profile likelihood",
+    ),
     "bootstrap": ("are percentiles of {n_boot:,} refits in a parametric bootstrap", "from the same bootstrap"),
     "wald": (
         "are Wald intervals with normal quantiles",
@@ -83,13 +86,13 @@ def _integration(account: Account) -> str:
     text = f"Subject effects were normal on the link scale, and were integrated out (Pinheiro & Bates, 1995) by {how}."
     text += f" {RULES[method]}"
     if fitted and fitted["loglik_error"] is not None:
-        text += f" The integration error, judged by the last refinement, was {_error(fitted)}."
+        text += f" The integration error was {_error(fitted)}."
     return text
 
 
 def _rule(fit: Row) -> str:
     method = INTEGRATION[fit["integration"]]
-    return f"{method}, {fit['nodes']:,.0f} nodes a subject on average" if fit["nodes"] > 1 else method
+    return f"{method}, {fit['nodes']:,.0f} points a subject on average" if fit["nodes"] > 1 else method
 
 
 def _error(fit: Row) -> str:
@@ -102,18 +105,10 @@ def _facts(fits: pl.DataFrame) -> dict[str, str]:
     return {"Integration": _rule(fit)} | ({} if fit["loglik_error"] is None else {"Its error": _error(fit)})
 
 
-def _predict_held_out(model: Model, settings: Fit, held_out: Tensor) -> tuple[Tensor, Tensor]:
-    choices = model.trials.coded["choice"].cast(pl.Float64).to_numpy()
-    likelihood = model.likelihood({"choice": np.tile(choices, (len(held_out), 1))})
-    found = fit_hierarchical(model, likelihood, settings.model_copy(update={"intervals": "wald"}), held_out=held_out)
-    assert found.subject_logliks is not None
-    return found.subject_logliks, torch.tensor(found.fits.select(is_usable(STATUSES)).to_series().to_list())
-
-
 def _effort(model: Model, settings: Fit) -> Effort:
     predictors = model.predictors
     integration, n_effects = choose_integration(model, settings), len(predictors.effects)
-    nodes = LANES + 4 * n_effects if integration == "laplace" else ladder(integration, n_effects)[0].size
+    nodes = {"none": 1, "laplace": LANES + 4 * n_effects}.get(integration, 4 * n_effects**2 + 4)
     n_coordinates = len(predictors.terms) + len(predictors.components) + len(predictors.shared)
     repeats = {"wald": 1, "auto": 2, "profile": 3, "bootstrap": settings.n_boot}[settings.intervals]
     return Effort(40, nodes * repeats * (12 + 3 * n_coordinates) / 40, 3e-8)
@@ -129,5 +124,5 @@ ESTIMATOR = Estimator(
     integrates=True,
     comparable=True,
     maximises_likelihood=True,
-    held_out=_predict_held_out,
+    held_out=predict_held_out,
 )

@@ -16,7 +16,7 @@ SUBJECT_INTERVALS = {
     "profile": "are profiles of the function maximised",
 }
 ALONE = "Each subject was fitted alone, so that subject effects in the formulas played no part"
-MEDIAN = "The population is described by the median of the subjects' estimates."
+MEDIAN = "The population is described by the median of the estimates that the data determine."
 
 
 def describe(account: Account, aim: str = "by maximum likelihood") -> str:

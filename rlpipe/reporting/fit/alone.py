@@ -55,35 +55,42 @@ def _estimates(view: View) -> Iterator[Block]:
     if "cells" in view:
         plain = values.filter(~pl.col("parameter").is_in(view["cells"]["parameter"].implode()))
         values = pl.concat([view["cells"], plain], how="diagonal_relaxed")
-    flags = fits.select(*view.by, "subject", flagged=pl.col("at_bound").str.split(", "))
+    flags = fits.select(
+        *view.by, "subject", flagged=pl.col("at_bound").str.split(", "), flat=pl.col("flat").str.split(", ")
+    )
     named = pl.col("flagged").list.contains(pl.col("parameter"))
     values = values.join(flags, [*view.by, "subject"], maintain_order="left")
     values = values.with_columns(pl.col("at_bound").fill_null(named).fill_null(False))
+    if len(fits) > 1:  # an estimate that the data leave undetermined is only where the search stopped
+        values = values.with_columns(
+            pl.when(~pl.col("flat").list.contains(pl.col("parameter")).fill_null(False)).then("estimate")
+        )
     order = list(view.about["parameters"])
     groups = values.partition_by([*by, "parameter", "cell"])
     rows = [_row(own, by, len(fits) == 1) for own in sorted(groups, key=lambda own: order.index(own["parameter"][0]))]
     middle = ("Estimate", "95% interval") if len(fits) == 1 else ("Median", "Quartiles")
     yield Grid(("Parameter", *middle, "On a bound"), rows)
     elsewhere = "" if few_parts else " Each part's medians are in estimates.parquet."
-    yield Note(f"On the natural scale.{elsewhere}", "aside")
+    yield Note(
+        f"On the natural scale, without the estimates that the data leave undetermined.{elsewhere}"
+        if len(fits) > 1
+        else "On the natural scale.",
+        "aside",
+    )
     if few_parts and len(fits) > 1:
         yield from _effects(view)
 
 
 def _effects(view: View) -> Iterator[Block]:
     rows = [
-        (
-            within(quantity(row), {name: row[name] for name in view.by}),
-            number(row["estimate"]),
-            interval(row["lower"], row["upper"]),
-        )
+        (within(quantity(row), {name: row[name] for name in view.by}), number(row["estimate"]))
         for row in view["estimates"].filter(pl.col("term") != INTERCEPT, kind="fixed").iter_rows(named=True)
     ]
     if rows:
-        yield Grid(("Term", "Median", "95% interval"), rows)
-        shrunk = view.estimator.uses_priors
-        ends = "A prior's pull leaves it no interval." if shrunk else "The interval is the sign test's."
-        yield Note(f"The median of the subjects' terms, on the link scale. {ends}", "aside")
+        yield Grid(("Term", "Median"), rows)
+        yield Note(
+            "The median of the subjects' terms, on the link scale. To test one, use method: hierarchical.", "aside"
+        )
 
 
 def _row(values: pl.DataFrame, by: list[str], single: bool) -> tuple[str, ...]:

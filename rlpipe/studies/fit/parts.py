@@ -47,7 +47,7 @@ class Batch(Part):
         summaries = []
         for part in fitted.partition_by(by):
             terms = found.subject_terms[:, torch.tensor(part["_place"].to_list())]
-            population = summarise_subjects(terms, shrunk=ESTIMATORS[settings.method].uses_priors)
+            population = summarise_subjects(terms)
             summaries.append(_with_keys(estimates_table(self.model, found.quantities, population[0]), part[0, by]))
         labels = self.keys.drop("_unit")
         by_subject = {

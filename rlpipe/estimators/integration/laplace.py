@@ -1,10 +1,12 @@
-"""The Laplace approximation as a rule with one node, and its exact gradient from first derivatives alone."""
+"""Rules whose nodes move with the population: Laplace's approximation, from first derivatives alone, and a lattice."""
 
 import torch
 from torch import Tensor
 
-from rlpipe.estimators.placement import Moments, Placement
+from rlpipe.estimators.integration.placement import Moments, Placement
+from rlpipe.estimators.integration.stored import Integrals, Population
 from rlpipe.model import Likelihood
+from rlpipe.numerics.lattice import RESOLUTION, lattice
 from rlpipe.numerics.tensors import each, identity, safe_inverse
 
 MAX_NEWTON_STEPS = 40
@@ -12,8 +14,9 @@ SECOND_DERIVATIVE_STEP = 1e-5
 THIRD_DERIVATIVE_STEP = 2e-3  # in posterior standard deviations
 
 
-def laplace(likelihood: Likelihood, units: Tensor, mean: Tensor, start: Placement) -> tuple[Placement, Moments]:
-    """Each subject's mode, searched from the centre of `start`, and the moments that stand in there."""
+def laplace(likelihood: Likelihood, units: Tensor, population: Population, sites: Tensor) -> Integrals:
+    """Around each subject's mode, which is searched from where its site puts it."""
+    mean, start = population.mean, Placement.of(*population, sites)
     factor, q = start.factor, start.factor.shape[1]
     mode = _find_modes(likelihood, units, mean, factor, start.to_effects[:, :, :1].clone())
     at = _coefficients(mean, factor, mode)
@@ -26,7 +29,27 @@ def laplace(likelihood: Likelihood, units: Tensor, mean: Tensor, start: Placemen
     bend = (around - slope).sum(2, keepdim=True) / THIRD_DERIVATIVE_STEP**2
     gradients = torch.cat([slope + bend / 2, -curvature.mT @ axes[:, :q]], 2)
     points = identity(1 + q, mean).expand(len(units), -1, -1)
-    return placement, Moments(loglik - mode.square().sum((1, 2)) / 2, points, gradients, torch.ones_like(loglik))
+    return _integrals(placement, Moments(loglik - mode.square().sum((1, 2)) / 2, points, gradients))
+
+
+def moving(likelihood: Likelihood, units: Tensor, population: Population, sites: Tensor) -> Integrals:
+    """Up to a constant, by one block of nodes that move with each site's posterior.
+
+    That is rough, but it follows the likelihood itself, so it has the third derivatives that stored points lack.
+    """
+    placement, q = Placement.of(*population, sites), sites.shape[1]
+    rule, first = lattice(q, sites.device), units.new_zeros(1)
+    z = rule.points(first, first + 1, (first + RESOLUTION // (2 * rule.block)).expand(1, q))[0]
+    nodes, offsets = torch.nn.functional.pad(z, (0, 0, 1, 0), value=1), -rule.log_density(z)
+    loglik, gradient = likelihood(units, placement.to_coefficients @ nodes)
+    logs = (loglik + offsets - (placement.to_effects @ nodes).square().sum(1) / 2).nan_to_num(-1e300, -1e300, -1e300)
+    weighted = (nodes * logs.softmax(1)[:, None]).mT
+    return _integrals(placement, Moments(logs.logsumexp(1), nodes @ weighted, gradient.nan_to_num(0, 0, 0) @ weighted))
+
+
+def _integrals(placement: Placement, moments: Moments) -> Integrals:
+    centre, spread = placement.to_coefficients[:, :, 0], placement.to_coefficients[:, : placement.root.shape[1], 1:]
+    return Integrals(moments.value + placement.log_volume, *placement.gradient(moments), centre, spread.bmm(spread.mT))
 
 
 def _find_modes(likelihood: Likelihood, units: Tensor, mean: Tensor, factor: Tensor, u: Tensor) -> Tensor:

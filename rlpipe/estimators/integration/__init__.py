@@ -1,0 +1,1 @@
+"""One subject's integral over its effects, for many subjects at once."""
