@@ -7,6 +7,7 @@ from itertools import combinations, compress
 
 import torch
 from scipy.special import chdtrc
+from torch import Tensor
 
 from rlpipe.errors import listing
 from rlpipe.estimators.hierarchical.combinations import Combinations
