@@ -23,6 +23,7 @@ from rlpipe.config import load_config
 from rlpipe.engine import Backend
 from rlpipe.estimators import estimate
 from rlpipe.estimators.bayes.mixing import mixing
+from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -33,7 +34,7 @@ SEEDS = (1, 2, 3)
 def ours(chains, seed):
     config = load_config(CONFIG, [f"fit.chains={chains}"])
     model = Study(config, Backend(threads=1)).models["delta"]
-    likelihood, began = model.likelihood(), process_time()
+    likelihood, began = Likelihood(model), process_time()
     fit = estimate(model, likelihood, config.fit, seed).fits.row(0, named=True)
     return process_time() - began, fit["min_ess"], fit["min_ess_tail"]
 

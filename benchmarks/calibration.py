@@ -13,6 +13,7 @@ from scipy import stats
 from rlpipe.config import Fit, load_config
 from rlpipe.engine import Backend
 from rlpipe.estimators.bayes.fit import sample
+from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
 
 FORMULA = "~ 1 + (1 | p | subject)"
@@ -39,7 +40,7 @@ def ranks(n_rep, n_subjects, n_trials, settings, seed=1):
     cor, (first, second) = rng.uniform(-1, 1, (n_rep, 1)), rng.normal(size=(2, n_rep, n_subjects))
     effects = np.stack([first, cor * first + np.sqrt(1 - cor**2) * second], 2)
     coefficients = torch.from_numpy(means[:, None] + spreads[:, None] * effects)
-    likelihood = model.likelihood(model.simulate(coefficients, range(n_rep), seed))
+    likelihood = Likelihood(model, model.simulate(coefficients, range(n_rep), seed))
     population = torch.from_numpy(np.hstack([means, spreads, cor]))
 
     found = []

@@ -13,6 +13,7 @@ import rlpipe
 from rlpipe.config import Fit
 from rlpipe.engine.cuda import why_no_gpu
 from rlpipe.estimators import estimate
+from rlpipe.model import Likelihood
 from rlpipe.pipeline.devices import backend_for, choose_backend
 
 N_REP = 10_000
@@ -58,7 +59,7 @@ def fits():
     for family, n_subjects, n_trials, keys in FITS:
         model, settings, times = simulated_study(family, n_subjects, n_trials).models[family], Fit(**keys), []
         for own in map(model.on, backends):
-            likelihood = own.likelihood()
+            likelihood = Likelihood(own)
             engine = likelihood.engine
             began = perf_counter() - engine.compile_seconds
             estimate(own, likelihood, settings, 1)

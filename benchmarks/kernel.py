@@ -14,7 +14,7 @@ from rlpipe import family_study
 from rlpipe.config import load_config
 from rlpipe.engine import Backend
 from rlpipe.families import FAMILIES
-from rlpipe.model import Model
+from rlpipe.model import Likelihood, Model
 from rlpipe.pipeline.study import Study
 
 SMALL, LARGE = (40, 100, 8), (200, 100, 256)
@@ -28,17 +28,17 @@ def model_of(family, n_subjects, n_trials, **task):
 
 
 def nanoseconds(model, n_lanes, repeats):
-    typical = torch.tensor([model.typical_predictor(name) for name, _ in model.predictors.coefficients])
+    typical = torch.tensor([model.scales[name].centre for name, _ in model.predictors.coefficients])
     n_subjects = len(model.subjects)
     lanes = typical[:, None] + 0.1 * torch.randn(n_subjects, len(typical), n_lanes, dtype=torch.float64)
-    call = partial(model.likelihood(), torch.arange(n_subjects), lanes)
+    call = partial(Likelihood(model), torch.arange(n_subjects), lanes)
     return 1e9 * seconds(call, repeats) / (model.n_obs * n_lanes)
 
 
 def measure(family, n_subjects, n_trials, n_lanes):
     model = model_of(family, n_subjects, n_trials)
     began = perf_counter()
-    assert model.likelihood().engine.name == "fused"
+    assert Likelihood(model).engine.name == "fused"
     compiling = perf_counter() - began
     fast = nanoseconds(model, n_lanes, 25)
     slow = nanoseconds(Model(model.spec, model.trials, Backend("eager")), n_lanes, 3)

@@ -13,6 +13,7 @@ from common import show
 from rlpipe.config import Fit, load_config
 from rlpipe.engine import Backend
 from rlpipe.estimators import estimate
+from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
 
 N_SUBJECTS, N_SETS = 40, 50
@@ -34,7 +35,7 @@ def rows(task, n_trials, methods):
     truth = torch.from_numpy(np.stack([rng.beta(2, 2, shape), rng.gamma(3, 1.5, shape)], 2))
     links = [form.link for form in model.spec.free.values()]
     coefficients = torch.stack([link.to_predictor(x) for link, x in zip(links, truth.unbind(2), strict=True)], 2)
-    data = model.likelihood(model.simulate(coefficients, range(1, N_SETS + 1), 1))
+    data = Likelihood(model, model.simulate(coefficients, range(1, N_SETS + 1), 1))
     for method in methods:
         began = process_time()
         found, lower, upper = estimate(model, data, Fit(method=method), 1).subjects.flatten(0, 1).permute(2, 1, 0)

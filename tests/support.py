@@ -11,7 +11,7 @@ from rlpipe.config import load_config
 from rlpipe.data import bind, load_table
 from rlpipe.engine import Backend
 from rlpipe.families import FAMILIES, Family
-from rlpipe.model import Model, specify
+from rlpipe.model import Likelihood, Model, specify
 from rlpipe.pipeline.study import Study
 
 COLUMNS = {"subject": "id", "session": "session", "trial": "trial", "choice": "choice", "reward": ["pay1", "pay2"]}
@@ -66,19 +66,19 @@ def random_coefficients(model, n_lanes, seed=0, scale=1.0):
 
 
 def evaluate(model, coefficients):
-    return model.likelihood()(torch.arange(len(coefficients)), coefficients)
+    return Likelihood(model)(torch.arange(len(coefficients)), coefficients)
 
 
 def assert_engines_agree(model, backend=FUSED, seed=0, scale=1.0, simulate=True):
     """In value, gradient, trace and simulation."""
     fast, plain = model.on(backend), model.on(EAGER)
-    assert fast.likelihood().engine.name == backend.engine
+    assert Likelihood(fast).engine.name == backend.engine
     coefficients = random_coefficients(model, 11, seed, scale)
     for found, expected in zip(evaluate(fast, coefficients), evaluate(plain, coefficients), strict=True):
         assert expected.isfinite().all()
         torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
     for engine in (fast, plain):
-        values = engine.likelihood().values(torch.arange(len(coefficients)), coefficients)
+        values = Likelihood(engine).values(torch.arange(len(coefficients)), coefficients)
         torch.testing.assert_close(values, evaluate(plain, coefficients)[0], rtol=1e-10, atol=1e-10)
     traces = [m.trace(coefficients[:, :, 0]).to_numpy() for m in (fast, plain)]
     np.testing.assert_allclose(*traces, rtol=1e-10, atol=1e-10)

@@ -50,7 +50,7 @@ class Population:
         self.linked = self.identity.clone()
         for i, j in self.coordinates.pairs:
             self.linked[i, j] = self.linked[j, i] = 1
-        centres = predictors.constant.new_tensor([model.start(name) for name in model.spec.free])
+        centres = predictors.constant.new_tensor([model.scales[name].start for name in model.spec.free])
         self.fixed = (predictors.constant @ centres).to(self.identity).repeat(n_sets, 1)
         self.factor = torch.diag(2 * self.coordinates.scales).repeat(n_sets, 1, 1)
         self.mean = self.expected(self.fixed)

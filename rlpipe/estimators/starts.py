@@ -15,8 +15,8 @@ def starting_points(likelihood: Likelihood, coordinates: Coordinates) -> Tensor:
     """[data set, start, coordinate]: guesses around the typical values, the best for identical subjects first."""
     model = likelihood.model
     predictors, free = model.predictors, model.spec.free
-    centre = [model.start(name) for name in free]
-    reach = [0 if name in model.starts else 6 * model.typical_sd(name) for name in free]
+    centre = [model.scales[name].start for name in free]
+    reach = [0 if model.scales[name].is_stated else 6 * model.scales[name].sd for name in free]
     offsets = torch.quasirandom.SobolEngine(max(1, len(free))).draw(N_GUESSES, dtype=torch.float64) - 0.5
     offsets = offsets[:, : len(free)].roll(-1, 0)  # the second Sobol point is the centre
     guesses = predictors.constant @ (offsets.new_tensor(centre) + offsets * offsets.new_tensor(reach)).T

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from rlpipe.errors import InputError
+from rlpipe.model.audit import audit
 from rlpipe.model.model import Model
-from rlpipe.model.user_code.audit import audit
 
 
 def check_model(model: Model) -> None:

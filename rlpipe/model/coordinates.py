@@ -37,7 +37,7 @@ class Coordinates:
     def of(cls, model: Model) -> "Coordinates":
         """Coordinates in which a step of 1 is a large one, whatever the units of payoffs and covariates."""
         predictors, basis = model.predictors, model.predictors.basis.to(model.backend.device)
-        units = {name: model.unit(name) for name in model.spec.free}
+        units = {name: model.scales[name].unit for name in model.spec.free}
         scales = [
             units[name] / _size_where_used(predictors.columns.get(term), size)
             for (name, term), size in zip(predictors.components, predictors.sizes, strict=True)

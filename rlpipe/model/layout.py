@@ -1,6 +1,7 @@
 """The trials as an engine meets them: which rows a family runs on, in what order, and what they hold."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from rlpipe.data import Trials
 from rlpipe.data.names import matching
 from rlpipe.engine import Sequences
 from rlpipe.families import Family
+from rlpipe.families.checks import usual_size
 from rlpipe.model.groups import Array, Codes
 
 
@@ -47,6 +49,12 @@ class TrialLayout:
         if name.startswith("_") and name in self._trials.coded:
             return self.coded(name)
         return self.column(name, numeric=True).cast(pl.Float64).to_numpy()
+
+    @cached_property
+    def payoff_scale(self) -> float:
+        """1 for payoffs of 0 and 1 or of -1 and 1, and otherwise the median size of those that are not 0."""
+        received = (self._trials.coded[role].cast(pl.Float64).gather(self.rows) for role in self._outcomes)
+        return usual_size(pl.concat([pl.Series(dtype=pl.Float64), *received]).drop_nans()) or 1.0
 
     def payoff_named(self, column: str) -> str | None:
         """What a schedule calls this column, if it holds an option's payoff."""

@@ -1,9 +1,7 @@
 """Data sets on one model's design, and their likelihood."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import polars as pl
 import torch
@@ -12,15 +10,9 @@ from torch import Tensor
 from rlpipe.engine import LANES, Engine, Sequences
 from rlpipe.errors import InputError
 from rlpipe.model.learner import Learner
+from rlpipe.model.model import NO_LIKELIHOOD, Coded, Model
 from rlpipe.model.predictors import Array
 from rlpipe.numerics.tensors import each
-
-if TYPE_CHECKING:
-    from rlpipe.model.model import Model
-
-Coded = Mapping[str, Array]
-"""Columns of `Trials.coded` for many data sets that share one design, each [data set, row]."""
-NO_LIKELIHOOD = "{}, so this model has no exact likelihood. Fit it with `method: abc` or `rnn`."
 
 
 @dataclass(frozen=True)
@@ -30,8 +22,8 @@ class Likelihood:
     Nothing is compiled until it is needed, so an estimator that only simulates can read the data sets from it.
     """
 
-    model: "Model"
-    simulated: Coded
+    model: Model
+    simulated: Coded = field(default_factory=dict)
     """Empty for the model's own trials."""
 
     @property
@@ -62,7 +54,8 @@ class Likelihood:
     def _prepared(self) -> tuple[Learner, Engine, Sequences]:
         if self.simulated and (displays := self.model.trials.displays) and displays.sharing:
             raise InputError(NO_LIKELIHOOD.format("a simulated response may belong to several of the cues shown"))
-        self.model.require_likelihood()
+        if self.model.why_no_likelihood:
+            raise InputError(self.model.why_no_likelihood)
         with torch.inference_mode(False), torch.enable_grad():  # the tracer needs autograd
             return self.model.prepare("likelihood", self.n_sets, self.simulated)
 

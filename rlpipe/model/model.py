@@ -18,12 +18,15 @@ from rlpipe.errors import InputError
 from rlpipe.model.groups import Codes
 from rlpipe.model.layout import TrialLayout, run_starts
 from rlpipe.model.learner import Learner, Mode, Structure, learner_for
-from rlpipe.model.likelihood import NO_LIKELIHOOD, Coded, Likelihood
 from rlpipe.model.predictors import Array, build_predictors
+from rlpipe.model.scales import Scale, scale_of
 from rlpipe.model.spec import Free, Spec
 
+Coded = Mapping[str, Array]
+"""Columns of `Trials.coded` for many data sets that share one design, each [data set, row]."""
 Payoffs = Callable[[Trials, Sequence[int], int], Coded]
 """Draws a schedule on some trials, for each of some replicates, from a seed."""
+NO_LIKELIHOOD = "{}, so this model has no exact likelihood. Fit it with `method: abc` or `rnn`."
 
 # Enough in a batch to outweigh Python's overhead, and few enough to bound memory.
 SUBJECTS_AT_ONCE = 5000
@@ -65,38 +68,13 @@ class Model:
         n_subjects, n_rows = len(self.subjects), len(self.layout.rows)
         return max(1, min(room * SUBJECTS_AT_ONCE // n_subjects, room * TRIALS_AT_ONCE // n_rows))
 
-    def typical(self, name: str) -> float:
-        """A usual value of a parameter for payoffs of this size, on the natural scale."""
-        parameter = self.spec.family.parameters[name]
-        return parameter.typical * self.payoff_scale**parameter.payoff_power
-
-    def typical_sd(self, name: str) -> float:
-        """A usual spread of a free parameter between subjects, on its link scale."""
-        parameter, link = self.spec.family.parameters[name], self.spec.free[name].link
-        in_payoff_units = link.kind == "identity" and parameter.payoff_power
-        return parameter.sd * (self.payoff_scale**parameter.payoff_power if in_payoff_units else 1)
-
-    def typical_predictor(self, name: str) -> float:
-        link, value = self.spec.free[name].link, self.typical(name)
-        return link(value) if link.lower < value < link.upper else 0.0
-
-    def unit(self, name: str) -> float:
-        """A large change in a free parameter's predictor."""
-        return 2 * self.typical_sd(name) if self.spec.free[name].link.kind == "identity" else 1.0
-
-    def start(self, name: str) -> float:
-        return self.starts.get(name, self.typical_predictor(name))
-
     @cached_property
-    def starts(self) -> dict[str, float]:
-        """The predictors' starting values, where the config or the family states one."""
-        family, free = self.spec.family, self.spec.free
-        stated = dict(family.starts(self.trials, self.spec.options)) if family.starts else {}
-        stated |= {name: form.start for name, form in free.items() if form.start is not None}
-        inside = (
-            name for name in stated if name in free and free[name].link.lower < stated[name] < free[name].link.upper
-        )
-        return {name: free[name].link(stated[name]) for name in inside}
+    def scales(self) -> dict[str, Scale]:
+        """Of each free parameter."""
+        family, payoff_scale = self.spec.family, self.layout.payoff_scale
+        starts = family.starts(self.trials, self.spec.options) if family.starts else {}
+        free = self.spec.free.items()
+        return {name: scale_of(family.parameters[name], form, payoff_scale, starts.get(name)) for name, form in free}
 
     def to_natural(self, predictors: Tensor) -> Tensor:
         """Predictors [data set, subject, free parameter, ...] on the natural scale."""
@@ -115,22 +93,6 @@ class Model:
             else values[form if isinstance(form, str) else name]
             for name, form in self.spec.parameters.items()
         }
-
-    @cached_property
-    def payoff_scale(self) -> float:
-        """1 for payoffs of 0 and 1 or of -1 and 1, and otherwise the median size of those that are not 0."""
-        received = [
-            np.abs(self.trials.coded[role].cast(pl.Float64).to_numpy()[self.layout.rows])
-            for role in self.spec.family.outcomes
-        ]
-        sizes = np.concatenate([np.zeros(0), *(size[size > 0] for size in received)])
-        return float(np.median(sizes)) if len(sizes) else 1.0
-
-    def likelihood(self, simulated: Coded | None = None) -> Likelihood:
-        """Of the trials themselves, or of simulated data sets on their design."""
-        if not simulated:
-            self.require_likelihood()
-        return Likelihood(self, simulated or {})
 
     @property
     def chance_loglik(self) -> Array:
@@ -162,7 +124,8 @@ class Model:
 
     def trace(self, coefficients: Tensor) -> pl.DataFrame:
         """One row for each trial, at coefficients [subject, coefficient]. Unscored trials have no `p`."""
-        self.require_likelihood()
+        if self.why_no_likelihood:
+            raise InputError(self.why_no_likelihood)
         values = self.run("trace", coefficients[None])
         frame = pl.DataFrame([pl.Series(name, own[0], nan_to_null=True) for name, own in values.items()])
         loglik = pl.when(self.trials.coded["scored"]).then("loglik")
@@ -224,7 +187,3 @@ class Model:
         # Rounded up, so that data sets share kernels.
         sizes = {by: 1 << int(codes.max()).bit_length() for by, codes in self.keys.items()}
         return engine_for(self.learner(mode).program(sizes), self.backend, differentiate=mode == "likelihood")
-
-    def require_likelihood(self) -> None:
-        if self.why_no_likelihood:
-            raise InputError(self.why_no_likelihood)

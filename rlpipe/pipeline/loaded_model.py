@@ -59,7 +59,7 @@ class LoadedModel(Displayed):
         # With no link, a value at the end of its range, such as a rate of 0, is as good as any other.
         natural = dict.fromkeys(spec.free, Free(parse_formula("~ 1"), Link("identity")))
         self._model = Model(replace(spec, parameters={**spec.parameters, **natural}), fitted.trials, fitted.backend)
-        self._likelihood = Likelihood(self._model, {})
+        self._likelihood = Likelihood(self._model)
         self._units = torch.arange(len(fitted.subjects))
 
     @property

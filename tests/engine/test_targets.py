@@ -16,6 +16,7 @@ from rlpipe.engine.kernel import emit, scratch_slots
 from rlpipe.engine.schedule import taped
 from rlpipe.engine.tracer import trace
 from rlpipe.families import FAMILIES, Softmax, Table, family, rate
+from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
 
 
@@ -70,7 +71,7 @@ def test_ptx_is_generated_with_no_calls_out(name, result, tmp_path):
 
 def test_the_gpu_layout_gives_the_same_numbers_on_the_cpu(model):
     """One lane to a thread, and scratch memory interleaved between threads."""
-    likelihood, coefficients, n_threads = model.likelihood(), random_coefficients(model, 5), 7
+    likelihood, coefficients, n_threads = Likelihood(model), random_coefficients(model, 5), 7
     program, data = likelihood.engine.program, likelihood.data
     kernel = CpuKernel(one_lane_kernel(program), 1)
     values, gradient = torch.zeros_like(coefficients[:, 0]), torch.zeros_like(coefficients)

@@ -14,6 +14,7 @@ from support import build, fit, random_trials, simulated_learners
 import rlpipe
 from rlpipe.errors import InputError
 from rlpipe.estimators.individual.fit import summarise_subjects
+from rlpipe.model import Likelihood
 
 MLE, MAP = {"method": "mle"}, {"method": "map"}
 BOUNDED = {"tau": {"bounds": [0, 20]}}
@@ -179,7 +180,7 @@ def test_the_summary_is_the_median_with_no_interval(n, seed):
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.booleans())
 def test_packing_points_into_lanes_changes_nothing(units, ordered):
-    likelihood, units = build(random_trials()).likelihood(), torch.tensor(sorted(units) if ordered else units)
+    likelihood, units = Likelihood(build(random_trials())), torch.tensor(sorted(units) if ordered else units)
     points = torch.from_numpy(np.random.default_rng(0).normal(size=(len(units), 2)))
     for packed, plain in zip(likelihood.at_points(units, points), likelihood(units, points[:, :, None]), strict=True):
         assert torch.equal(packed, plain[..., 0])

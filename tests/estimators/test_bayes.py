@@ -19,6 +19,7 @@ from rlpipe.estimators.bayes.fit import check_bayes, fit_bayes, sample
 from rlpipe.estimators.bayes.mixing import mixing
 from rlpipe.estimators.bayes.posterior import Posterior
 from rlpipe.estimators.bayes.priors import Priors
+from rlpipe.model import Likelihood
 from rlpipe.model.coordinates import Coordinates
 from rlpipe.reporting import fit as reporting
 from rlpipe.reporting import methods
@@ -51,7 +52,7 @@ def published(name, *overrides):
 def test_the_gradient_is_the_slope(parameters):
     model = build(with_items(random_trials(longest=20)), parameters)
     rng = np.random.default_rng(0)
-    posterior = Posterior(model.likelihood(), torch.arange(4), Coordinates.of(model), Priors(model))
+    posterior = Posterior(Likelihood(model), torch.arange(4), Coordinates.of(model), Priors(model))
     positions = torch.from_numpy(rng.normal(0, 0.4, (200, sum(posterior.sizes))))
     before = posterior(positions)
     after = posterior.refit([before])
@@ -73,10 +74,10 @@ def test_draws_match_importance_sampling_from_the_prior():
     own = spreads[:, :3, None] * (root @ rng.normal(size=(n, 3, 3))) + np.insert(fixed, 1, 0, 1)[:, :, None]
     items = spreads[:, 3:, None] * rng.normal(size=(n, 3, 1)).repeat(3, 2)
     coefficients = torch.from_numpy(np.hstack([own, items]))
-    weights = model.likelihood()(torch.arange(3), coefficients.permute(2, 1, 0))[0].sum(0).softmax(0)
+    weights = Likelihood(model)(torch.arange(3), coefficients.permute(2, 1, 0))[0].sum(0).softmax(0)
     proposed = torch.cat([torch.from_numpy(np.hstack([fixed, spreads, cor])), coefficients.mT.flatten(1)], 1)
 
-    draws, _ = next(sample(model, model.likelihood(), Fit(method="bayes", chains=32, warmup=100, draws=250), 1))
+    draws, _ = next(sample(model, Likelihood(model), Fit(method="bayes", chains=32, warmup=100, draws=250), 1))
     found = torch.cat([draws.population, draws.coefficients.flatten(2)], 2).permute(2, 1, 0)
     error = (1 / mixing(found)[:, 1:].amin(1) + weights.square().sum()).sqrt()
     assert error.max() < 0.04
@@ -121,8 +122,8 @@ def test_diagnostics_agree_with_arviz():
 def test_a_data_set_gets_the_same_draws_in_any_batch():
     model = build(simulated_learners(6, 20), CORRELATED)
     simulated = model.simulate(torch.zeros(2, 6, 2, dtype=torch.float64), [1, 2], 1)
-    last = model.likelihood({name: column[1:] for name, column in simulated.items()})
-    together, alone = fit_bayes(model, model.likelihood(simulated), BRIEF, 1), fit_bayes(model, last, BRIEF, 1)
+    last = Likelihood(model, {name: column[1:] for name, column in simulated.items()})
+    together, alone = fit_bayes(model, Likelihood(model, simulated), BRIEF, 1), fit_bayes(model, last, BRIEF, 1)
     assert torch.equal(together.population[1], alone.population[0])
     assert torch.equal(together.subjects[1], alone.subjects[0])
     assert not torch.equal(fit_bayes(model, last, BRIEF, 2).population, alone.population)

@@ -9,6 +9,7 @@ from support import build, fit, simulated_learners
 
 from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical
+from rlpipe.model import Likelihood
 
 
 def test_a_difference_between_groups_is_students_t_test_of_precise_subjects():
@@ -45,7 +46,7 @@ def test_a_true_null_is_rarely_rejected_though_the_formula_lacks_an_effect(formu
     truth, n_sets = build(frame, {"alpha": 0.35, "tau": "~ late + (1 + late || id)"}), 400
     coefficients = torch.from_numpy(np.random.default_rng(0).normal([1.1, 0], [0.5, 0.6], (n_sets, 16, 2)))
     model = build(frame, {"alpha": 0.35, "tau": formula})
-    likelihood = model.likelihood(truth.simulate(coefficients, range(n_sets), 1))
+    likelihood = Likelihood(model, truth.simulate(coefficients, range(n_sets), 1))
     default, plain = (fit_hierarchical(model, likelihood, Fit(intervals=method)) for method in ("auto", "wald"))
     default_rate, plain_rate = ((own.population[:, 1, 2:].prod(1) > 0).double().mean() for own in (default, plain))
     assert default_rate == pytest.approx(0.05, abs=0.03)

@@ -12,6 +12,7 @@ from support import CORRELATED, ONE_EFFECT, POOLED, build, simulated_learners
 from rlpipe.config import Fit
 from rlpipe.engine import Backend, Fused
 from rlpipe.estimators import estimate
+from rlpipe.model import Likelihood
 from rlpipe.studies.fit.tables import fit_tables
 
 PRIORS = {"alpha": {"prior": "beta(2, 2)"}, "tau": {"prior": "gamma(3, scale=1.5)"}}
@@ -60,10 +61,10 @@ def test_a_fit_is_the_same_on_a_gpu(trials, gpu, case):
 def test_a_fit_that_corrects_with_finer_rules_is_the_same_on_a_gpu(gpu):
     truth = {"alpha": {"value": 0.3, "sd": 2}, "tau": {"value": 3, "sd": 1}}
     model = build(simulated_learners(300, 30, truth=truth), CORRELATED)
-    expected = estimate(model, model.likelihood(), Fit(), 1)
+    expected = estimate(model, Likelihood(model), Fit(), 1)
     with gpu():
         model = model.on(Backend(device="cuda"))
-        found = estimate(model, model.likelihood(), Fit(), 1)
+        found = estimate(model, Likelihood(model), Fit(), 1)
     torch.testing.assert_close((found.population, found.subjects), (expected.population, expected.subjects))
 
 
@@ -71,10 +72,10 @@ def test_a_posterior_is_the_same_on_a_gpu(trials, gpu):
     """Rounding sends chains apart, so they agree to Monte Carlo error."""
     model = build(trials, CORRELATED | {"tau": "~ (1 | p | id) + (1 | item)"})
     settings = Fit(method="bayes", warmup=50, draws=40, chains=32)
-    expected = estimate(model, model.likelihood(), settings, 1).population[0]
+    expected = estimate(model, Likelihood(model), settings, 1).population[0]
     with gpu():
         model = model.on(Backend(device="cuda"))
-        found = estimate(model, model.likelihood(), settings, 1).population[0]
+        found = estimate(model, Likelihood(model), settings, 1).population[0]
     assert ((found - expected)[:, 0].abs() < 0.3 * expected[:, 1]).all()
 
 
@@ -93,6 +94,6 @@ def test_a_batch_is_simulated_and_searched_on_the_gpu(trials, gpu, method, monke
     with gpu():
         model = model.on(Backend(device="cuda"))
         simulated = model.simulate(truth.expand(3, -1, -1), range(3), 1)
-        estimate(model, model.likelihood(simulated), Fit(method=method), 1)
+        estimate(model, Likelihood(model, simulated), Fit(method=method), 1)
     assert (simulated["choice"] == expected["choice"]).all()
     assert devices == {"cuda"}

@@ -7,6 +7,7 @@ from support import ONE_EFFECT, build, simulated_learners
 
 from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical
+from rlpipe.model import Likelihood
 
 FRAME = simulated_learners(24, 80, task="reversal").with_columns(
     drug=pl.Series(["placebo", "low", "high"]).gather(np.repeat(np.arange(24) % 3, 80)), age=pl.col("id") % 5 + 20
@@ -15,7 +16,7 @@ FRAME = simulated_learners(24, 80, task="reversal").with_columns(
 
 def fitted(alpha, frame=FRAME, **settings):
     model = build(frame, {"alpha": alpha, "tau": "~ 1"})
-    found = fit_hierarchical(model, model.likelihood(), Fit(**settings))
+    found = fit_hierarchical(model, Likelihood(model), Fit(**settings))
     fixed = {
         q.term: row.numpy()
         for q, row in zip(found.quantities, found.population[0], strict=True)
@@ -91,7 +92,7 @@ def test_reliability_is_the_squared_correlation_of_estimates_with_the_truth():
     model = build(simulated_learners(1500, 40), ONE_EFFECT)
     truth = model.predictors.loadings @ model.predictors.loadings.new_tensor([-0.6, 1.1])
     truth[:, 0] += truth.new_tensor(np.random.default_rng(0).normal(0, 0.8, 1500))
-    found = fit_hierarchical(model, model.likelihood(model.simulate(truth[None], [1], 1)), Fit(intervals="wald"))
+    found = fit_hierarchical(model, Likelihood(model, model.simulate(truth[None], [1], 1)), Fit(intervals="wald"))
     seen = np.corrcoef(truth[:, 0], found.coefficients[0, :, 0])[0, 1] ** 2
     assert found.tables["reliability"].rows() == [("alpha", pytest.approx(seen, abs=0.08))]
 

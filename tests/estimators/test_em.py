@@ -9,6 +9,7 @@ from support import CORRELATED, build, evaluate, fit, simulated_learners
 
 from rlpipe.config import Fit
 from rlpipe.estimators import estimate
+from rlpipe.model import Likelihood
 
 EM = {"method": "em"}
 TRUTH = {"alpha": {"value": 0.35, "sd": 0.8}, "tau": {"value": 4, "sd": 0.4}}
@@ -50,14 +51,14 @@ def test_a_data_set_does_not_depend_on_the_batch(learners):
     spread = torch.from_numpy(np.random.default_rng(0).normal([-0.5, 1.2], 0.6, (3, 10, 2)))
     simulated = model.simulate(spread, [1, 2, 3], 1)
     second = {role: values[1:2] for role, values in simulated.items()}
-    batch, alone = (estimate(model, model.likelihood(data), Fit(method="em"), 1) for data in (simulated, second))
+    batch, alone = (estimate(model, Likelihood(model, data), Fit(method="em"), 1) for data in (simulated, second))
     torch.testing.assert_close(batch.population[1], alone.population[0], equal_nan=True)
 
 
 def test_subjects_intervals_cover_though_the_population_is_known_from_six(learners):
     model, n_sets, mean = build(learners.filter(pl.col("id") <= 6), {"tau": 4}), 1000, -0.6
     truth = torch.from_numpy(np.random.default_rng(0).normal(mean, 0.8, (n_sets, 6, 1)))
-    found = estimate(model, model.likelihood(model.simulate(truth, range(n_sets), 1)), Fit(method="em"), 1)
+    found = estimate(model, Likelihood(model, model.simulate(truth, range(n_sets), 1)), Fit(method="em"), 1)
     _, lower, upper = found.subjects.unbind(3)
     held = (lower < truth.sigmoid()) & (truth.sigmoid() < upper)
     assert float(held.double().mean()) == pytest.approx(0.95, abs=0.025)

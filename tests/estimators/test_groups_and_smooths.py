@@ -11,6 +11,7 @@ from rlpipe.config import Fit
 from rlpipe.design.schedule import simulated_table
 from rlpipe.estimators import fit_hierarchical
 from rlpipe.estimators.hierarchical.fit import predict_held_out
+from rlpipe.model import Likelihood
 
 WALD = {"intervals": "wald"}
 
@@ -97,7 +98,7 @@ def test_sessions_nested_in_subjects_share_one_spread():
     a = effects(40, 0.3, 5).gather((frame["id"] - 1) // 3) + effects(120, 0.4, 6).gather(frame["id"] - 1)
     frame = frame.with_columns(a=-0.6, t=a + 1.1, session=(pl.col("id") - 1) % 3, id=(pl.col("id") - 1) // 3)
     model = build(frame, {"alpha": "~ 1", "tau": "~ (1 | id/session)"})
-    found = fit_hierarchical(model, model.likelihood(play(frame, 10)[1]), Fit(**WALD))
+    found = fit_hierarchical(model, Likelihood(model, play(frame, 10)[1]), Fit(**WALD))
     assert [quantity.term for quantity in found.quantities[2:]] == ["Intercept", "Intercept | id:session"]
     drawn = a.to_numpy()[::70].reshape(40, 3)
     within = drawn.var(1, ddof=1).mean()

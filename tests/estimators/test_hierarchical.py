@@ -12,6 +12,7 @@ from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical
 from rlpipe.estimators.hierarchical.rivals import best_maximum
 from rlpipe.families import Softmax, family, positive, rate
+from rlpipe.model import Likelihood
 from rlpipe.model.coordinates import Coordinates
 
 CRITICAL = stats.chi2.ppf(0.95, 1) / 2
@@ -42,7 +43,7 @@ def test_real_data_with_long_tails_are_integrated_within_the_stated_error(shared
 
 def dense_loglik(model, n_points):
     """The marginal log-likelihood by brute force, of intercepts, spreads and a correlation."""
-    likelihood, q = model.likelihood(), len(model.predictors.effects)
+    likelihood, q = Likelihood(model), len(model.predictors.effects)
     z = np.array(np.meshgrid(*[np.linspace(-5.5, 5.5, n_points)] * q)).reshape(q, -1)
     weights = -(z**2).sum(0) / 2 - logsumexp(-(z**2).sum(0) / 2)
 
@@ -149,7 +150,7 @@ def test_the_gradient_is_that_of_the_approximation(integration):
     formulas = {"Arew": "~ after_reversal + (1 | p | id)", "Apun": "~ (1 | p | id)", "tau": "~ id + (1 | p | id)"}
     model = build(simulated_learners(6, 30, task="reversal"), formulas, "bandit2arm_dual")
     with torch.inference_mode():
-        marginal, best = best_maximum(model.likelihood(), integration)
+        marginal, best = best_maximum(Likelihood(model), integration)
     x = best.x + 0.05
     steps, same = 1e-3 * torch.eye(11, dtype=torch.float64), torch.zeros(11, dtype=torch.long)
     slope = (marginal(same, x + steps)[0] - marginal(same, x - steps)[0]) / 2e-3
@@ -169,9 +170,9 @@ def test_a_data_set_fits_the_same_alone_as_in_a_batch():
     model = build(simulated_learners(20, 40), CORRELATED)
     coefficients = torch.tensor([-0.6, 1.1]) + 0.5 * torch.from_numpy(np.random.default_rng(0).normal(size=(6, 20, 2)))
     simulated = model.simulate(coefficients, range(6), 1)
-    together = fit_hierarchical(model, model.likelihood(simulated), Fit())
+    together = fit_hierarchical(model, Likelihood(model, simulated), Fit())
     for k in (0, 5):
-        alone = fit_hierarchical(model, model.likelihood({role: x[k : k + 1] for role, x in simulated.items()}), Fit())
+        alone = fit_hierarchical(model, Likelihood(model, {role: x[k : k + 1] for role, x in simulated.items()}), Fit())
         torch.testing.assert_close(alone.population[0], together.population[k], rtol=1e-4, atol=1e-4, equal_nan=True)
         assert alone.fits["nodes"][0] == together.fits["nodes"][k]
 
@@ -186,7 +187,7 @@ def test_a_perfect_correlation_has_no_standard_error():
 
 def test_the_eager_engine_gives_the_same_fit():
     model = build(simulated_learners(10, 20), ONE_EFFECT)
-    fused, eager = (fit_hierarchical(m, m.likelihood(), Fit()) for m in (model, model.on(EAGER)))
+    fused, eager = (fit_hierarchical(m, Likelihood(m), Fit()) for m in (model, model.on(EAGER)))
     torch.testing.assert_close(fused.population, eager.population, rtol=1e-6, atol=1e-6)
 
 

@@ -12,6 +12,7 @@ from support import build
 
 from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical
+from rlpipe.model import Likelihood
 
 # The mean and spread of logit alpha and of log tau, and the pull of the last choice.
 KINDS = {
@@ -43,7 +44,7 @@ def mixed_population(seed):
 def logliks(model, rates, temperatures):
     """[subject, rate, temperature]"""
     points, n = torch.from_numpy(np.array(np.meshgrid(rates, temperatures, indexing="ij"))), len(model.subjects)
-    values = model.likelihood().values(torch.arange(n), points.flatten(1).expand(n, -1, -1))
+    values = Likelihood(model).values(torch.arange(n), points.flatten(1).expand(n, -1, -1))
     return values.view(n, len(rates), -1).numpy()
 
 
@@ -68,7 +69,7 @@ def grid_maximum(model):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RLPIPE_POPULATIONS", 4))))
 def test_a_fit_reaches_the_maximum_of_a_dense_grid(seed):
     model = build(mixed_population(seed))
-    found = fit_hierarchical(model, model.likelihood(), Fit())
+    found = fit_hierarchical(model, Likelihood(model), Fit())
     loglik, error, status = found.fits.select("loglik", "loglik_error", "status").row(0)
     assert status in ("converged", "at_bound", "flat")
     a, t, sd_a, sd_t = found.population[0, :, 0].tolist()

@@ -84,7 +84,7 @@ def test_they_recover_nearly_as_map_does_and_cover_short_and_long_subjects(uneve
     model, truth, simulated = uneven
     state = torch.get_rng_state()
     found, by_map = (
-        estimate(model, model.likelihood(simulated), settings, 1).subjects
+        estimate(model, Likelihood(model, simulated), settings, 1).subjects
         for settings in (SETTINGS[method], Fit(method="map"))
     )
     assert torch.equal(state, torch.get_rng_state())
@@ -97,7 +97,7 @@ def test_they_recover_nearly_as_map_does_and_cover_short_and_long_subjects(uneve
 @pytest.mark.parametrize("method", SETTINGS)
 def test_intervals_are_near_those_of_the_exact_posterior(uneven, method):
     model, _, simulated = uneven
-    data = model.likelihood({role: x[:5] for role, x in simulated.items()})
+    data = Likelihood(model, {role: x[:5] for role, x in simulated.items()})
     shares = (np.arange(60) + 0.5) / 60  # cells of equal prior weight
     grid = torch.cartesian_prod(*(torch.from_numpy(density.ppf(shares)) for density in DENSITIES))
     units = torch.arange(5 * N_SUBJECTS)
@@ -114,9 +114,9 @@ def test_intervals_are_near_those_of_the_exact_posterior(uneven, method):
 @pytest.mark.parametrize("method", SETTINGS)
 def test_a_data_set_is_fitted_alike_in_any_batch_without_learning_again(uneven, method, monkeypatch):
     model, _, simulated = uneven
-    together = estimate(model, model.likelihood({role: x[:4] for role, x in simulated.items()}), SETTINGS[method], 1)
+    together = estimate(model, Likelihood(model, {role: x[:4] for role, x in simulated.items()}), SETTINGS[method], 1)
     monkeypatch.delattr(type(model), "simulate")
-    alone = estimate(model, model.likelihood({role: x[2:3] for role, x in simulated.items()}), SETTINGS[method], 1)
+    alone = estimate(model, Likelihood(model, {role: x[2:3] for role, x in simulated.items()}), SETTINGS[method], 1)
     assert torch.equal(alone.subjects[0], together.subjects[2])
 
 
@@ -132,7 +132,7 @@ def test_the_seed_decides_the_result(method):
 @given(st.integers(0, 1000))
 def test_the_bank_of_learners_matches_a_plain_loop(seed):
     model = build(frame := random_trials(seed))
-    seen = Features(model.likelihood()).histories()
+    seen = Features(Likelihood(model)).histories()
     assert seen.lengths.tolist() == frame["id"].unique_counts().to_list()
     for k, (_, up, down, decay) in (item for item in enumerate(BANK) if item[1][0] == OUTCOME):
         expected = []
@@ -140,14 +140,14 @@ def test_the_bank_of_learners_matches_a_plain_loop(seed):
             values = [0.0, 0.0]
             for choice, *payoffs in session.select(pl.col("choice") - 1, "pay1", "pay2").rows():
                 expected.append(values[choice] - sum(values) / 2)
-                news = np.arcsinh(payoffs[choice] / model.payoff_scale) - values[choice]
+                news = np.arcsinh(payoffs[choice] / model.layout.payoff_scale) - values[choice]
                 values[choice] += (up if news > 0 else down) * news
                 values[1 - choice] *= 1 - decay
         np.testing.assert_allclose(seen.trials[:, k], expected, atol=2e-3)
 
 
 def test_a_subjects_summaries_ignore_the_other_subjects():
-    seen = Features(build(random_trials(n_subjects=12, longest=40)).likelihood()).histories()
+    seen = Features(Likelihood(build(random_trials(n_subjects=12, longest=40)))).histories()
     own = zip(seen.trials.split(seen.lengths.tolist()), seen.lengths.split(1), strict=True)
     alone = torch.cat([summaries(type(seen)(trials, length, seen.n_signals)) for trials, length in own])
     torch.testing.assert_close(summaries(seen), alone, atol=1e-4, rtol=1e-3)
@@ -168,7 +168,7 @@ def test_every_parameter_of_each_kind_of_family_is_learned_nearly_as_its_likelih
     (model,) = Study(config, FUSED).models.values()
     prior, rng = SubjectPrior.of(model, subject_designs(model, "abc")), np.random.default_rng(0)
     truth, points = (prior.terms(torch.from_numpy(rng.normal(size=(n, len(prior.quantiles))))) for n in (500, 1000))
-    data = model.likelihood(model.simulate(truth.view(100, 5, -1), range(1, 101), 1))
+    data = Likelihood(model, model.simulate(truth.view(100, 5, -1), range(1, 101), 1))
     found = estimate(model, data, Fit(method="abc", n_sim=6000), 1)
     exact = data.values(torch.arange(500), points.T.expand(500, -1, -1)).softmax(1) @ points  # posterior means
     learned, allowed = (stats.pearsonr(x, truth).statistic for x in (found.coefficients.flatten(0, 1), exact))

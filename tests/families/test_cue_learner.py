@@ -15,7 +15,7 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.config import load_config
 from rlpipe.design.schedule import simulated_table
-from rlpipe.model import check_model
+from rlpipe.model import Likelihood, check_model
 from rlpipe.pipeline.fingerprints import Fingerprints
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.study import Study
@@ -67,7 +67,7 @@ def test_every_reference_row(shared):
             "exploration": "greedy" if row["threshold"] else "decreasing",
         }
         model = build(tab, parameters, "cue_learner", **MULTIRL | {"columns": TAB}, model={"options": options})
-        found = model.likelihood()(torch.arange(3), nothing(model)[:, :, None])[0][:, 0]
+        found = Likelihood(model)(torch.arange(3), nothing(model)[:, :, None])[0][:, 0]
         np.testing.assert_allclose(found, rows["loglik_corrected"], rtol=0, atol=1e-8, err_msg=row["case"])
 
 
@@ -156,7 +156,7 @@ def test_engines_agree_and_the_gradient_is_right(without):
 
 
 def test_a_part_that_is_off_keeps_no_state():
-    program = learner(displays(), cues=COLOURS).likelihood().engine.program
+    program = Likelihood(learner(displays(), cues=COLOURS)).engine.program
     assert (program.n_plain, [lookup.width for lookup in program.lookups]) == (1, [1])
 
 
@@ -181,7 +181,8 @@ def test_shared_responses_simulate_but_have_no_likelihood():
     frame = displays(n_trials=60, directions_repeat=True)
     model = learner(frame, {"alpha": 0.3, "beta": 0}, cues=COLOURS)
     assert "several of the cues" in model.why_no_likelihood
-    for refused in (model.likelihood, lambda: rlpipe.fit(study(frame, PLAIN, "td", **MULTIRL, model=COLOURED))):
+    config = study(frame, PLAIN, "td", **MULTIRL, model=COLOURED)
+    for refused in (lambda: Likelihood(model).engine, lambda: rlpipe.fit(config), rlpipe.load_model(config).loglik):
         with pytest.raises(InputError, match="method: abc"):
             refused()
     assert learner(frame).why_no_likelihood is None  # learning directions, a repeated one counts once

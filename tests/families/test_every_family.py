@@ -12,7 +12,7 @@ from rlpipe.config import load_config
 from rlpipe.design.schedule import with_subjects
 from rlpipe.estimators import fit_hierarchical
 from rlpipe.families import FAMILIES
-from rlpipe.model import Model
+from rlpipe.model import Likelihood, Model
 from rlpipe.pipeline.study import Study
 
 N_SUBJECTS, N_SETS = 12, 40
@@ -39,7 +39,7 @@ def opening(model, n_subjects, n_trials):
 
 def typical_and_spread(model):
     names = [name for name, _ in model.predictors.coefficients]
-    values = [[model.typical_predictor(name), model.typical_sd(name)] for name in names]
+    values = [[model.scales[name].centre, model.scales[name].sd] for name in names]
     return torch.tensor(values, dtype=torch.float64)[:, :, None].unbind(1)
 
 
@@ -60,11 +60,11 @@ def test_simulated_responses_follow_the_likelihood(model):
     simulated = model.simulate(typical.T.expand(N_SETS, N_SUBJECTS, -1), range(1, N_SETS + 1), 1)
     lanes = typical + torch.cat([0 * typical, spread[:, 0].diag(), -spread[:, 0].diag()], 1)
     count = N_SETS * N_SUBJECTS
-    loglik, gradient = model.likelihood(simulated)(torch.arange(count), lanes.expand(count, -1, -1))
+    loglik, gradient = Likelihood(model, simulated)(torch.arange(count), lanes.expand(count, -1, -1))
     assert (gradient[:, :, 0].mean(0).abs() < 4 * gradient[:, :, 0].std(0) / np.sqrt(count)).all()
     assert (loglik[:, 1:].mean(0) < loglik[:, 0].mean()).all()
 
 
 def test_the_default_fit_converges(study, model):
-    found = fit_hierarchical(model, model.likelihood(), study.config.fit)
+    found = fit_hierarchical(model, Likelihood(model), study.config.fit)
     assert list(found.fits["status"]) == ["converged"]

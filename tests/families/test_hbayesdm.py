@@ -8,7 +8,7 @@ import torch
 from support import build
 
 from rlpipe.families import FAMILIES
-from rlpipe.model import check_model
+from rlpipe.model import Likelihood, check_model
 
 
 def renamed(**ours):
@@ -47,5 +47,5 @@ def test_log_likelihoods(shared, name):
     check_model(model)
     units = torch.tensor([model.subjects.index(str(row["subject"])) for row in rows])
     lanes = [[[p[parameter]] for parameter, _ in model.predictors.coefficients] for p in values]
-    found = model.likelihood()(units, torch.tensor(lanes, dtype=torch.float64))[0][:, 0]
+    found = Likelihood(model)(units, torch.tensor(lanes, dtype=torch.float64))[0][:, 0]
     assert found.tolist() == pytest.approx([row["loglik"] for row in rows], rel=0, abs=tolerance)

@@ -12,6 +12,7 @@ from scipy import stats
 from support import FUSED, evaluate
 
 from rlpipe.config import load_config
+from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -30,7 +31,7 @@ def loglik(model, fits, column=lambda name, term: name):
         if source := column(name, term):
             natural = torch.tensor(fits[source].to_list(), dtype=torch.float64)
             coefficients[:, k, 0] = model.spec.free[name].link.to_predictor(natural).clamp(-700, 700)
-    assert model.likelihood().engine.name == "fused"
+    assert Likelihood(model).engine.name == "fused"
     return evaluate(model, coefficients)[0][:, 0].numpy(), fits
 
 

@@ -14,7 +14,7 @@ from support import EAGER, FUSED, POOLED, assert_engines_agree, build, evaluate,
 import rlpipe
 from rlpipe import InputError
 from rlpipe.families import Options, Softmax, family, find_family, positive
-from rlpipe.model import check_model
+from rlpipe.model import Likelihood, check_model
 
 HEAD = """\
 import math, random
@@ -212,7 +212,7 @@ def test_a_payoff_column_follows_the_schedule(tmp_path):
     schedule = {"reward_0": np.zeros((1, TRIALS.height)), "reward_1": np.ones((1, TRIALS.height))}
     simulated = model.simulate(fixed, [1], 1, schedule)
     assert simulated["choice"][0, TRIALS["trial"] > 1].all()
-    refit = model.likelihood(simulated)(torch.arange(4), fixed[0, :, :, None])[0]
+    refit = Likelihood(model, simulated)(torch.arange(4), fixed[0, :, :, None])[0]
     assert refit.sum() == pytest.approx((TRIALS["trial"] == 1).sum() * np.log(0.5))
 
 

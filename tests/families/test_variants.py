@@ -161,7 +161,7 @@ def test_typical_values_give_the_same_likelihood_in_any_unit(family):
     def at_typical_values(unit):
         frame = awkward(4, 2).with_columns(pl.col("reward", "gain", "loss") * unit)
         model = build(frame, {}, family, columns=ROLES)
-        return loglik(frame, {name: model.typical(name) for name in model.spec.free}, family)
+        return loglik(frame, {name: model.scales[name].typical for name in model.spec.free}, family)
 
     assert at_typical_values(250) == pytest.approx(at_typical_values(1))
 

@@ -303,7 +303,6 @@ def test_ctrl_c_stops_the_replicates_that_are_running(monkeypatch):
     stopped, all_submitted, wait = [], threading.Event(), workers.wait
 
     def endless(*_):
-        time.sleep(0.2)  # a pool does not wait for a thread that it was still starting
         try:
             all_submitted.wait(60)  # a pool that is interrupted while it starts a thread never waits for that thread
             signal.raise_signal(signal.SIGINT)

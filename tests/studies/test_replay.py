@@ -27,7 +27,7 @@ def played(family, **task):
 
 
 def typical(model):
-    values = [model.typical_predictor(name) for name, _ in model.predictors.coefficients]
+    values = [model.scales[name].centre for name, _ in model.predictors.coefficients]
     return torch.tensor(values, dtype=torch.float64).expand(len(model.subjects), -1)
 
 

@@ -125,7 +125,7 @@ def simulations(
         scores = normal(seed, "prior", *keys)
         schedule = model.payoffs(model.trials, replicates, seed) if model.payoffs else None
         simulated = model.simulate(prior.terms(scores) @ model.predictors.loadings[0].T, replicates, seed, schedule)
-        yield Features(model.likelihood(simulated)).histories(), scores.flatten(0, 1)
+        yield Features(Likelihood(model, simulated)).histories(), scores.flatten(0, 1)
 
 
 def _outlier_test(simulated: Histories) -> Callable[[Histories], Tensor]:

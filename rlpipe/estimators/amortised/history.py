@@ -174,7 +174,7 @@ class Features:
         """Gains less losses, with rare large amounts drawn in."""
         amounts = {role: self._column(role + suffix) for role in self.family.outcomes}
         net = sum((-x.abs() if role == "loss" else x for role, x in amounts.items()), torch.zeros(1, 1, 1))
-        return (net / self.model.payoff_scale).asinh()
+        return (net / self.model.layout.payoff_scale).asinh()
 
     def _column(self, name: str) -> Tensor:
         rows = self.model.layout.rows[self.scored]

@@ -75,7 +75,7 @@ def _on_cells(design: Cells, prior: Distribution) -> list[Entry]:
 def _on_terms(model: Model, design: Cells, priors: list[Distribution | None]) -> Iterator[Entry]:
     name, shares = design.name, model.predictors.level_shares(design.name)
     for term, column, given in zip(design.terms, design.rows.T, priors, strict=True):
-        width = (LEVEL_WIDTH if shares[term] else EFFECT_WIDTH) * model.typical_sd(name) / float(column.abs().max())
-        centre = shares[term] * model.typical_predictor(name)
+        width = (LEVEL_WIDTH if shares[term] else EFFECT_WIDTH) * model.scales[name].sd / float(column.abs().max())
+        centre = shares[term] * model.scales[name].centre
         prior = given or Distribution("normal", (float(f"{centre:.3g}") + 0, float(f"{width:.3g}")))
         yield (name, term, str(prior), "link", not given), prior.quantile(torch.special.ndtr(SCORES))

@@ -67,7 +67,7 @@ def _of_terms(model: Model, name: str, stated: Mapping[Quantity, Prior]) -> Iter
     levels = {term for term, share in predictors.level_shares(name).items() if abs(share - 1) < 1e-6}
     means = [float(x.mean()) * (own.term not in levels) * axis_of(model, own) for own, x in columns.items()]
     at_means, width = torch.stack(means).sum(0), _width(model, name)
-    centre = model.typical_predictor(name) if form.link.kind in ("identity", "log") else 0
+    centre = model.scales[name].centre if form.link.kind in ("identity", "log") else 0
     for quantity, column in columns.items():
         axis = axis_of(model, quantity)
         if quantity in stated:
@@ -89,7 +89,7 @@ def _of_spreads(model: Model) -> Iterator[Prior]:
 def _width(model: Model, name: str) -> float:
     """How far a predictor may plausibly lie from its usual value."""
     kind = model.spec.free[name].link.kind
-    return WIDTHS.get(kind) or max(2 * abs(model.typical(name)), 5 * model.typical_sd(name))
+    return WIDTHS.get(kind) or max(2 * abs(model.scales[name].typical), 5 * model.scales[name].sd)
 
 
 def _rounded(name: str, location: float, scale: float) -> Distribution:

@@ -7,7 +7,7 @@ from torch import Tensor
 from rlpipe.draws import normal
 from rlpipe.estimators.hierarchical.marginal import Marginal
 from rlpipe.estimators.hierarchical.search import search
-from rlpipe.model import Term
+from rlpipe.model import Likelihood, Term
 
 MIN_CONVERGED = 0.9
 
@@ -36,5 +36,5 @@ def _refit(marginal: Marginal, point: Tensor, replicates: range, seed: int) -> T
         spreads.abs().clamp(min=0.25).copysign(spreads),
         0,
     )
-    best = search(Marginal.of(model.likelihood(simulated), marginal.integration, start), start)
+    best = search(Marginal.of(Likelihood(model, simulated), marginal.integration, start), start)
     return best.x[best.converged]

@@ -61,7 +61,7 @@ def _at_ends(fit: Combinations) -> Remarks:
         link, natural = form.link, form.link.to_natural(mean)
         if not math.isfinite(link.lower):
             continue
-        size = link.upper - link.lower if math.isfinite(link.upper) else abs(model.typical(name) - link.lower)
+        size = link.upper - link.lower if math.isfinite(link.upper) else abs(model.scales[name].typical - link.lower)
         # The search stops short of a bound once the likelihood has levelled off.
         margin = size * torch.where(loose[:, [own == name for own, _ in predictors.terms]].any(1), AT_END, NEAR_BOUND)
         reached = (natural - link.lower).minimum(link.upper - natural) < margin[:, None]

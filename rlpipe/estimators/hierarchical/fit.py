@@ -88,7 +88,7 @@ def predict_held_out(model: Model, settings: Fit, held_out: Tensor) -> tuple[Ten
 
     Also whether each search converged. The folds start from the whole fit's points, and mostly need no others.
     """
-    marginal, whole = best_maximum(model.likelihood(), choose_integration(model, settings))
+    marginal, whole = best_maximum(Likelihood(model), choose_integration(model, settings))
     folds = marginal.units.new_zeros(len(held_out))
     marginal = marginal.copies(folds)
     marginal.weights = (~held_out).to(marginal.weights)

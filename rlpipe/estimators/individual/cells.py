@@ -63,10 +63,10 @@ class Cells:
             labels = [
                 ", ".join(f"{n} = {values[k]}" for n, values in design.variables.items()) for k in firsts.tolist()
             ]
-        unit = model.unit(name)
+        unit = model.scales[name].unit
         to_terms = unit * torch.from_numpy(np.linalg.inv(anchors))
-        centre = model.start(name)
-        size = abs(model.typical(name)) + unit * (link.kind == "identity")
+        centre = model.scales[name].start
+        size = abs(model.scales[name].typical) + unit * (link.kind == "identity")
         cells, blind = torch.from_numpy(rows), torch.from_numpy(unmet)
         return cls(name, link, list(design.columns), cells, labels, to_terms, unit, centre, size or 1.0, blind)
 

@@ -1,1 +1,1 @@
-"""What makes a model of the user's own safe to run: guards while it is traced, and an audit on the data."""
+"""What lets a user's function be traced: ordinary PyTorch made to work, and mistakes refused at their line."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.draws import normal
-from rlpipe.model import Model
+from rlpipe.model import Likelihood, Model
 from rlpipe.numerics.tensors import spectral, symmetric
 from rlpipe.studies.fit.tables import fitted_population
 from rlpipe.studies.population import Population
@@ -44,7 +44,7 @@ def _posterior_root(model: Model, coefficients: Tensor, factor: Tensor) -> Tenso
     n_subjects, n_effects = len(coefficients), len(model.predictors.effects)
     prior = coefficients.new_zeros(coefficients.shape[1], n_effects)
     prior[:n_effects] = model.predictors.own.expand(factor)
-    likelihood = model.likelihood()
+    likelihood = Likelihood(model)
     root = FIRST_STEP * torch.eye(n_effects, dtype=torch.float64).expand(n_subjects, -1, -1)
     for _ in range(3):
         steps = prior @ root

@@ -17,7 +17,7 @@ ESTIMATE_COLUMNS = ["estimate", "se", "lower", "upper", "natural", "natural_lowe
 
 
 def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimates]:
-    likelihood, simulates = Likelihood(model, {}), ESTIMATORS[settings.method].simulates
+    likelihood, simulates = Likelihood(model), ESTIMATORS[settings.method].simulates
     engine = model.engine("simulate") if simulates else likelihood.engine
     began = perf_counter() - engine.compile_seconds
     found = estimate(model, likelihood, settings, seed)

@@ -16,7 +16,7 @@ from rlpipe.engine import Backend
 from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, Estimates, Quantity, estimate, long_table, quantity_labels
 from rlpipe.estimators.effort import Job, batch_size
-from rlpipe.model import Coded, Model
+from rlpipe.model import Coded, Likelihood, Model
 from rlpipe.studies.fit.tables import criteria, estimates_table, subject_labels
 from rlpipe.studies.population import Population
 from rlpipe.studies.recovery.matching import as_read_by, true_quantities, true_subjects
@@ -131,7 +131,7 @@ class Case:
         own = data if len(which) == len(data["choice"]) else {name: column[which] for name, column in data.items()}
         found: Estimates | Exception
         try:
-            found = estimate(model, model.likelihood(own), settings, self.seed)
+            found = estimate(model, Likelihood(model, own), settings, self.seed)
         except (InputError, MemoryError):
             raise
         except Exception as error:
@@ -183,7 +183,7 @@ def _ran_off(model: Model, values: Tensor) -> Tensor:
     """[data set, subject, parameter]: an unbounded parameter's estimate, or a resampled truth, dwarfs the usual."""
     sizes, free = values[..., :2].abs(), model.spec.free
     typical = [
-        abs(model.typical(name)) + model.typical_sd(name) * (free[name].link.kind == "identity") for name in free
+        abs(model.scales[name].typical) + model.scales[name].sd * (free[name].link.kind == "identity") for name in free
     ]
     usual = sizes[..., 0].quantile(0.75, 1, keepdim=True).maximum(values.new_tensor(typical))
     unbounded = torch.tensor([math.isinf(form.link.upper) for form in free.values()], dtype=torch.bool)

@@ -97,7 +97,7 @@ def _fixed(model: Model, name: str, level: float | None, given: Truth, fitted: V
     shares, values = model.predictors.level_shares(name), {}
     for term, share in shares.items():
         quantity = Quantity(name, term, "fixed")
-        usual = fitted.get(quantity, model.typical_predictor(name) * share)
+        usual = fitted.get(quantity, model.scales[name].centre * share)
         values[quantity] = level * share if level is not None and share else usual
     with under("effects"):
         stated = {Quantity(name, _find(term, list(shares)), "fixed"): x for term, x in given.effects.items()}
@@ -115,7 +115,7 @@ def _spreads(model: Model, name: str, given: Truth, fitted: Values) -> dict[Quan
     """`sd` is that of subjects' intercepts, or if they have none, of each of their effects."""
     components = zip(model.predictors.components, model.predictors.sizes, strict=True)
     sizes = {term: size for (parameter, term), size in components if parameter == name}
-    spreads = {term: fitted.get(Quantity(name, term, "sd"), model.typical_sd(name) / s) for term, s in sizes.items()}
+    spreads = {term: fitted.get(Quantity(name, term, "sd"), model.scales[name].sd / s) for term, s in sizes.items()}
     if given.sd is not None:
         by_subject = [term for term in sizes if Component.of(term).by_subject]
         spreads |= dict.fromkeys([INTERCEPT] if INTERCEPT in sizes else by_subject, given.sd)

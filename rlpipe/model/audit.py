@@ -15,6 +15,7 @@ from rlpipe.data.messages import places
 from rlpipe.engine import Eager, Sequences
 from rlpipe.errors import InputError
 from rlpipe.formula import INTERCEPT
+from rlpipe.model.likelihood import Likelihood
 from rlpipe.model.model import Model
 from rlpipe.model.user_code.guards import OwnCode
 
@@ -38,7 +39,9 @@ def audit(model: Model, code: OwnCode) -> None:
 
 def _start(model: Model) -> Tensor:
     """[subject, coefficient]"""
-    levels = [model.start(name) if column == INTERCEPT else 0.0 for name, column in model.predictors.coefficients]
+    levels = [
+        model.scales[name].start if column == INTERCEPT else 0.0 for name, column in model.predictors.coefficients
+    ]
     return torch.tensor(levels, dtype=torch.float64).repeat(len(model.subjects), 1)
 
 
@@ -46,7 +49,7 @@ def _units(model: Model) -> Tensor:
     """A modest change in each coefficient, whatever the scale of its parameter and column."""
     columns = model.predictors.columns
     sizes = [
-        model.typical_sd(name) / (1 if column == INTERCEPT else np.abs(columns[column]).max() or 1)
+        model.scales[name].sd / (1 if column == INTERCEPT else np.abs(columns[column]).max() or 1)
         for name, column in model.predictors.coefficients
     ]
     return torch.tensor(sizes, dtype=torch.float64)
@@ -160,7 +163,7 @@ def _check_gradient(model: Model, code: OwnCode, points: list[Tensor]) -> None:
     steps = torch.cat([units[:, None] * 0, STEP * units.diag(), -STEP * units.diag()], 1)
     wrong, idle = torch.tensor(True), torch.tensor(True)
     for point in points:
-        values, gradient = model.likelihood()(torch.arange(len(point)), point[:, :, None] + steps)
+        values, gradient = Likelihood(model)(torch.arange(len(point)), point[:, :, None] + steps)
         slope = (values[:, 1 : 1 + len(terms)] - values[:, 1 + len(terms) :]) / (2 * STEP)
         derivative = gradient[:, :, 0] * units
         wrong = wrong & ((derivative - slope).abs() > 1e-4 * slope.abs() + 1e-7 * (1 + values[:, :1].abs()))
@@ -182,7 +185,7 @@ def _check_gradient(model: Model, code: OwnCode, points: list[Tensor]) -> None:
 def _check_unscored_terms(model: Model, point: Tensor) -> None:
     """A level that only unscored trials have is a term like any other, but its parameter may do nothing on those."""
     predictors, scored = model.predictors, model.trials.coded["scored"].to_numpy()[model.layout.rows]
-    gradient = model.likelihood()(torch.arange(len(point)), point[:, :, None])[1]
+    gradient = Likelihood(model)(torch.arange(len(point)), point[:, :, None])[1]
     by_term = (gradient * predictors.loadings).sum(1).numpy()
     for name, design in predictors.designs.items():
         own = [k for k, term in enumerate(predictors.terms) if term[0] == name]
