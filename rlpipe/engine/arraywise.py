@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlpipe.engine.elementwise import ELEMENTWISE, maximum, minimum
+from rlpipe.engine.elementwise import ELEMENTWISE, maximum, minimum, power
 from rlpipe.engine.graph import Scalar
 
 Nodes = NDArray[np.object_]
@@ -32,6 +32,22 @@ _sum, _amax, _amin = _reduction(operator.add, 0), _reduction(maximum), _reductio
 def _mean(x: Nodes, dim: Dims = None, keepdim: bool = False, dtype: object = None) -> Any:
     total = _sum(x, dim, keepdim)
     return total / (x.size / np.size(total))
+
+
+def _var(x: Nodes, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Any:
+    shifted = x - _amin(x, dim, True)  # so that equal values have no spread at all, whatever the rounding of a mean
+    centred = shifted - _mean(shifted, dim, True)
+    total = _sum(centred * centred, dim, keepdim)
+    return total / max(0, x.size / np.size(total) - (1 if correction is None else correction))
+
+
+def _norm(x: Nodes, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: object = None) -> Any:
+    if ord == 0:
+        raise NotImplementedError
+    if np.isinf(ord):
+        return (_amax if ord > 0 else _amin)(abs(x), dim, keepdim)
+    raised = np.frompyfunc(lambda base, exponent: power(base, base.graph.constant(exponent)), 2, 1)
+    return raised(_sum(np.asarray(raised(abs(x), ord), object), dim, keepdim), 1 / ord)
 
 
 def _position(better: Callable[[Scalar, Scalar], Scalar]) -> Callable[..., Any]:
@@ -127,6 +143,9 @@ ARRAYWISE: dict[str, Callable[..., Any]] = {
     "sum": _sum,
     "prod": _reduction(operator.mul, 1),
     "mean": _mean,
+    "var": _var,
+    "std": lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs)),
+    "linalg_vector_norm": _norm,
     "amax": _amax,
     "amin": _amin,
     "argmax": _argmax,
@@ -136,6 +155,7 @@ ARRAYWISE: dict[str, Callable[..., Any]] = {
     "any": _reduction(ELEMENTWISE["logical_or"], 0),
     "all": _reduction(ELEMENTWISE["logical_and"], 1),
     "cumsum": lambda x, dim, dtype=None: np.cumsum(x, dim),
+    "cumprod": lambda x, dim, dtype=None: np.cumprod(x, dim),
     "dot": np.dot,
     "mv": np.dot,
     "mm": np.dot,

@@ -6,15 +6,11 @@ autograd emits; which of them to call, and on what, is still autograd's decision
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
-
-import numpy as np
 
 from rlpipe.engine.graph import Scalar
 
 
-def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     total = x * 0
     for coefficient in reversed(coefficients):
         total = total * x + coefficient
@@ -42,15 +38,15 @@ def _clamp(x: Scalar, min: Scalar | None = None, max: Scalar | None = None) -> S
     return x if max is None else minimum(x, max)
 
 
-def _sign(x: Scalar) -> Scalar:
+def sign(x: Scalar) -> Scalar:
     return (x > 0).select(1, (x < 0).select(-1, 0))
 
 
 def trunc(x: Scalar) -> Scalar:
-    return _sign(x) * abs(x).floor()
+    return sign(x) * abs(x).floor()
 
 
-def _round(x: Scalar) -> Scalar:
+def nearest_whole(x: Scalar) -> Scalar:
     return (abs(x) < 2.0**51).select((x + 1.5 * 2.0**52) - 1.5 * 2.0**52, x)
 
 
@@ -58,13 +54,13 @@ def _sigmoid(x: Scalar) -> Scalar:
     return 1 / (1 + (-x).exp())
 
 
-def _log1p(x: Scalar) -> Scalar:
+def log1p(x: Scalar) -> Scalar:
     rounded = 1 + x
     return rounded.log() + (abs(x) < 1).select((x - (rounded - 1)) / rounded, 0)
 
 
 def _expm1(x: Scalar) -> Scalar:
-    series = x * _polynomial(x, [1 / math.factorial(n) for n in range(1, 13)])
+    series = x * polynomial(x, [1 / math.factorial(n) for n in range(1, 13)])
     return (abs(x) < 0.25).select(series, x.exp() - 1)
 
 
@@ -74,14 +70,14 @@ def _tanh(x: Scalar) -> Scalar:
 
 
 def _softplus(x: Scalar) -> Scalar:
-    return (x > 0).select(x, 0) + _log1p((-abs(x)).exp())
+    return (x > 0).select(x, 0) + log1p((-abs(x)).exp())
 
 
 def _logaddexp(x: Scalar, other: Scalar) -> Scalar:
-    return maximum(x, other) + _log1p(x.equals(other).select(0, -abs(x - other)).exp())
+    return maximum(x, other) + log1p(x.equals(other).select(0, -abs(x - other)).exp())
 
 
-def _pow(x: Scalar, exponent: Scalar) -> Scalar:
+def power(x: Scalar, exponent: Scalar) -> Scalar:
     if exponent.value == 0.5:
         return x.sqrt()
     if exponent.value is not None and exponent.value in range(-8, 9):
@@ -91,44 +87,6 @@ def _pow(x: Scalar, exponent: Scalar) -> Scalar:
     whole, even = exponent.floor().equals(exponent), (exponent / 2).floor().equals(exponent / 2)
     signed = (x < 0).select(whole.select(even.select(size, -size), math.nan), size)
     return exponent.equals(0).select(1, signed)
-
-
-@cache
-def _erfcx_series() -> list[float]:
-    """(1 + 2x) exp(x^2) erfc(x) as a polynomial in (x - 3.75) / (x + 3.75), after Shepherd & Laframboise (1981)."""
-    from scipy.special import erfcx
-
-    def scaled(t: Any) -> Any:
-        x = 3.75 * (1 + t) / (1 - t)
-        return (1 + 2 * x) * erfcx(x)
-
-    return list(np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, 22)))
-
-
-def _erfcx_of_size(x: Scalar) -> Scalar:
-    return _polynomial(1 - 7.5 / (abs(x) + 3.75), _erfcx_series()) / (1 + 2 * abs(x))
-
-
-def _erfc(x: Scalar) -> Scalar:
-    tail = _erfcx_of_size(x) * (-(x * x)).exp()
-    return (x < 0).select(2 - tail, tail)
-
-
-def _erf(x: Scalar) -> Scalar:
-    terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(10)]
-    return (abs(x) < 0.25).select(x * _polynomial(x * x, terms), _sign(x) * (1 - _erfc(abs(x))))
-
-
-def _log_ndtr(x: Scalar) -> Scalar:
-    z = x / math.sqrt(2)
-    return (x < 0).select((_erfcx_of_size(z) / 2).log() - z * z, _log1p(_erfc(z) / -2))
-
-
-def _sin_of_half_turns(turns: Scalar) -> Scalar:
-    nearest = _round(turns)
-    angle = (turns - nearest) * math.pi
-    sine = angle * _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(11)])
-    return (nearest / 2).floor().equals(nearest / 2).select(sine, -sine)
 
 
 def _divide(x: Scalar, other: Scalar, rounding_mode: str | None = None) -> Scalar:
@@ -155,7 +113,7 @@ ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
     "reciprocal": lambda x: 1 / x,
     "neg": lambda x: -x,
     "lerp": lambda x, end, weight: x + weight * (end - x),
-    "pow": _pow,
+    "pow": power,
     "sqrt": Scalar.sqrt,
     "rsqrt": lambda x: 1 / x.sqrt(),
     "exp": Scalar.exp,
@@ -164,7 +122,8 @@ ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
     "log": Scalar.log,
     "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
-    "log1p": _log1p,
+    "log1p": log1p,
+    "xlogy": lambda x, other: _isnan(other).select(other, x.equals(0).select(0, x * other.log())),
     "logaddexp": _logaddexp,
     "logit": lambda x: (x / (1 - x)).log(),
     "logit_backward": lambda grad, x: grad / (x * (1 - x)),
@@ -176,17 +135,12 @@ ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
     "softplus_backward": lambda grad, x, beta, threshold: grad * (x * beta > threshold).select(1, _sigmoid(x * beta)),
     "tanh": _tanh,
     "tanh_backward": lambda grad, output: grad * (1 - output * output),
-    "sin": lambda x: _sin_of_half_turns(x / math.pi),
-    "cos": lambda x: _sin_of_half_turns(x / math.pi + 0.5),
-    "erf": _erf,
-    "erfc": _erfc,
-    "special_log_ndtr": _log_ndtr,
     "abs": abs,
-    "sign": _sign,
-    "sgn": _sign,
+    "sign": sign,
+    "sgn": sign,
     "floor": Scalar.floor,
     "ceil": lambda x: -(-x).floor(),
-    "round": _round,
+    "round": nearest_whole,
     "trunc": trunc,
     "maximum": maximum,
     "minimum": minimum,

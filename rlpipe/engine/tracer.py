@@ -18,6 +18,7 @@ from rlpipe.engine.arraywise import ARRAYWISE, REARRANGING, Nodes
 from rlpipe.engine.elementwise import ELEMENTWISE, is_true, trunc
 from rlpipe.engine.graph import Graph, Scalar
 from rlpipe.engine.program import Program
+from rlpipe.engine.special import SPECIAL
 
 ALIASES = {
     "_index_put_impl": "index_put",
@@ -128,9 +129,9 @@ class Tracer(TorchDispatchMode):
         args, kwargs = tree_map_only(Tensor, self.nodes, (args, kwargs))
         if name in ARRAYWISE:
             return ARRAYWISE[name](*args, **kwargs)
-        if name not in ELEMENTWISE:
+        if not (rule := ELEMENTWISE.get(name) or SPECIAL.get(name)):
             raise NotImplementedError
-        return self._each(ELEMENTWISE[name], args, kwargs)
+        return self._each(rule, args, kwargs)
 
     def _each(self, rule: Callable[..., Scalar], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operands = [self.graph.constant(x) if isinstance(x, int | float) else x for x in args]

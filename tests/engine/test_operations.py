@@ -37,6 +37,16 @@ OPERATIONS = {
     "waves": lambda x, k: (7 * x).sin() + (5 * x).cos(),
     "normal": lambda x, k: x.erf() + x.erfc() + torch.special.ndtr(x) + (x / 30).erf(),
     "log normal": lambda x, k: torch.special.log_ndtr(4 * x),
+    "quantile": lambda x, k: torch.special.ndtri(x.sigmoid()) + torch.special.ndtri((-9 * x.square() - 1).exp()),
+    "gamma": lambda x, k: (x + 0.3).lgamma() + (9 * x.square() + 0.1).lgamma() + x.exp().digamma(),
+    "negative digamma": lambda x, k: (-3.9 + 0.8 * x.sigmoid()).digamma(),
+    "bessel": lambda x, k: x.i0() + (9 * x).i0().log() + torch.special.i0e(12 * x),
+    "angles": lambda x, k: x.atan2(x.roll(1) - 0.1) + x.atan(),
+    "xlogy": lambda x, k: torch.xlogy(x, x.exp() + 1) + torch.special.xlogy(k * x.exp(), x.square() + 0.1),
+    "running products": lambda x, k: x.prod() + x.cumprod(0) + (x * (k != torch.arange(3))).cumprod(0),
+    "products of rows": lambda x, k: (x + WEIGHTS).prod(0) + (x * (k != torch.arange(3)) * WEIGHTS).prod(1).sum(),
+    "spreads": lambda x, k: (x + 0.1).std() + x.var(correction=0) + (x + WEIGHTS * x[0].exp()).std(0, keepdim=True)[0],
+    "norms": lambda x, k: x * x.norm() + x.norm(1) + x.norm(3) + x.norm(math.inf) + (x + WEIGHTS).norm(dim=0),
     "corners": lambda x, k: x.abs() + x.relu() + x.clamp(-0.5, 0.5) + x.clamp(min=x[0] - 1) + x.sign() * x,
     "largest": lambda x, k: x * (x + WEIGHTS[0]).max(),
     "extremes": lambda x, k: x.amin() + x.max(0).values + torch.maximum(x, x.roll(1)) + x.minimum(-x),
@@ -89,6 +99,20 @@ def test_functions_hold_over_the_whole_range(function):
     torch.testing.assert_close(found, function(x), rtol=tolerance, atol=1e-320, equal_nan=True)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [torch.special.ndtri, torch.lgamma, torch.digamma, torch.i0, torch.special.i0e, torch.special.i1e, torch.atan],
+)
+def test_special_functions_hold_over_the_whole_range(function):
+    tiny, usual = torch.logspace(-300, -1, 600, dtype=torch.float64), torch.linspace(0, 700, 3000).double()
+    edges = torch.tensor([0, 0.5, 1, 2, 1e12, math.nan], dtype=torch.float64)
+    between_poles = -(torch.arange(900).double() + 0.5) / 64  # beside one, PyTorch's own digamma loses digits
+    x = torch.cat([tiny, 1 - tiny, usual, usual / 700, between_poles, edges]).view(-1, 3)
+    engine = Fused(program_of(lambda x, k: function(x)), Backend(), differentiate=False)
+    found = engine.outputs(one_row_each(len(x)), x)[:, 1:]
+    torch.testing.assert_close(found, function(x), rtol=1e-12, atol=1e-13, equal_nan=True)
+
+
 def test_zero_to_a_power_has_a_finite_gradient():
     program, data = program_of(lambda x, k: k.double() ** x.exp()), one_row_each(1)
     value, gradient = Fused(program, Backend(), differentiate=True).likelihood(
@@ -106,9 +130,9 @@ def test_an_index_out_of_range_is_not_taken_for_another():
 
 def test_an_unknown_operation_runs_eagerly_and_says_so(caplog):
     with caplog.at_level(logging.WARNING):
-        engine = engine_for(program_of(lambda x, k: x.atan()), Backend(), differentiate=True)
+        engine = engine_for(program_of(lambda x, k: x.sinh()), Backend(), differentiate=True)
     assert engine.name == "eager"
-    assert "torch.atan" in caplog.text
+    assert "torch.sinh" in caplog.text
 
 
 def test_a_sum_deeper_than_pythons_stack_is_split_from_its_logarithms():

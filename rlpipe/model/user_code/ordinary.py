@@ -29,6 +29,7 @@ REFUSED = {
     **dict.fromkeys(("rand", "randn", "rand_like", "randn_like", "randint", "normal", "normal_", "uniform_"), RANDOM),
     **dict.fromkeys(("bernoulli", "multinomial", "randperm"), RANDOM),
 }
+MAX_UNKNOWNS = 6  # the code for a system of equations grows with their cube
 FACTORIES = {"zeros", "ones", "empty", "full", "eye", "arange", "linspace"}
 VIEWS = {"__getitem__", "__get__", "view", "reshape", "flatten", "squeeze", "unsqueeze", "t", "transpose", "unbind"}
 UPDATES = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
@@ -77,6 +78,10 @@ class Ordinary(TorchFunctionMode):
             case ("tensor" | "as_tensor" | "asarray", [values]) | ("new_tensor", [_, values]):
                 made = _stacked(values) if _holds_tensor(values) else func(*args, **kwargs)
                 return self.fresh(made.to(kwargs.get("dtype") or made.dtype))
+            case "linalg_solve", [a, b] if _is_small(a) and b.ndim in (1, 2) and len(b) == len(a) and not kwargs:
+                return _solved(a, b.reshape(len(b), -1)).reshape(b.shape)
+            case "linalg_inv" | "inverse", [a] if _is_small(a):
+                return _solved(a, torch.eye(len(a), dtype=a.dtype, device=a.device))
             case "float", [x]:
                 return x.double()
             case "one_hot", [x, *size] if size or kwargs:
@@ -107,6 +112,22 @@ def _stacked(values: Any) -> Tensor:
     parts = [_stacked(part) for part in values]
     device = next((part.device for part in parts if part.device.type != "cpu"), "cpu")
     return torch.stack([part.to(device) for part in parts])
+
+
+def _is_small(matrix: Tensor) -> bool:
+    return matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] <= MAX_UNKNOWNS
+
+
+def _solved(a: Tensor, b: Tensor) -> Tensor:
+    """Gaussian elimination with row swaps, which compiles, and gives no error for the zeros that a trace runs on."""
+    n, rows = len(a), list(torch.cat([a, b], 1))
+    for k in range(n):
+        for j in range(k + 1, n):
+            larger = rows[j][k].abs() > rows[k][k].abs()
+            rows[k], rows[j] = torch.where(larger, rows[j], rows[k]), torch.where(larger, rows[k], rows[j])
+        pivot = rows[k] / rows[k][k]
+        rows = [pivot if j == k else row - row[k] * pivot for j, row in enumerate(rows)]
+    return torch.stack(rows)[:, n:]
 
 
 def _parts(key: Any) -> tuple[Any, ...]:
