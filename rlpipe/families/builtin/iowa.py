@@ -103,9 +103,12 @@ def igt_pvl_decay(s: State, p: Values, trial: Trial) -> None:
 
     x = r / payscale.  u = x^alpha if x >= 0, and otherwise -lambda |x|^alpha.
     Q starts at q0.  P(c) = softmax((3^cons - 1) Q)[c].  For every deck, Q *= A.  Then Q[c] += u.
+    The trace's pe is u - Q[c], which this rule does not itself use.
     """
     chosen = trial.choose(Softmax((_power_of_three(p.cons) - 1) * s.q))
-    s.q = p.A * s.q + _utility(p, trial, p.alpha) * chosen
+    utility = _utility(p, trial, p.alpha)
+    trial.record(pe=utility - s.q @ chosen)
+    s.q = p.A * s.q + utility * chosen
 
 
 @family(

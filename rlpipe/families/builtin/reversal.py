@@ -182,8 +182,10 @@ def prl_ewa(s: State, p: Values, trial: Trial) -> None:
 
     Q starts at q0, and the experience N at 0.  P(c) = softmax(beta Q)[c].
     Q[c] = (phi N[c] Q[c] + r) / (rho N[c] + 1).  Then N[c] = rho N[c] + 1.
+    The trace's pe is r - Q[c], which this rule does not itself use.
     """
     chosen = trial.choose(Softmax(p.beta * s.q))
+    trial.record(pe=trial.reward() - s.q @ chosen)
     before = s.n @ chosen
     after = p.rho * before + 1
     s.q = torch.where(chosen > 0, (p.phi * before * (s.q @ chosen) + trial.reward()) * after.reciprocal(), s.q)
