@@ -95,6 +95,12 @@ class Columns(Section):
     """The loss, as one column or one for each option."""
     shown: Names | None = None
     """The option in each slot."""
+    forced: Text | None = None
+    """True where the choice was forced. The trial is learned from, is not scored, and stays forced in simulation."""
+    feedback: Text | None = None
+    """False where no outcome was shown. The choice is scored, but teaches no values."""
+    forgone: Names | None = None
+    """What the option not chosen paid, or a list with more options. Blank where that was not shown."""
 
     def names_of(self, role: str) -> list[str]:
         return listed(getattr(self, role)) or []

@@ -39,7 +39,8 @@ def _short_for(key: str) -> BeforeValidator:
 
 
 def _without_responses(data: Data) -> Data:
-    if roles := sorted(data.columns.model_fields_set - {"subject", "session", "trial", "block", "context", "shown"}):
+    allowed = {"subject", "session", "trial", "block", "context", "shown", "forced", "feedback", "forgone"}
+    if roles := sorted(data.columns.model_fields_set - allowed - ({"choice"} if data.columns.forced else set())):
         raise ValueError(f"the task makes `{roles[0]}` itself. Remove it; payoff columns go in the task's `means`.")
     return data
 

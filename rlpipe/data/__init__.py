@@ -4,6 +4,6 @@ from rlpipe.data.checks import Reading, check_reading
 from rlpipe.data.coding.binding import bind
 from rlpipe.data.needs import Cues, Layout, Needs
 from rlpipe.data.table import Table, load_table
-from rlpipe.data.trials import Trials
+from rlpipe.data.trials import Kinds, Trials
 
-__all__ = ["Cues", "Layout", "Needs", "Reading", "Table", "Trials", "bind", "check_reading", "load_table"]
+__all__ = ["Cues", "Kinds", "Layout", "Needs", "Reading", "Table", "Trials", "bind", "check_reading", "load_table"]

@@ -40,3 +40,8 @@ class Needs:
     layouts: Mapping[str, Layout] = field(default_factory=dict)
     cues: Cues | None = None
     """For a family that learns about the elements of what is shown."""
+
+    @property
+    def asides(self) -> list[str]:
+        """The responses, such as a rating, that the trial's course does not hang on, so that it stands without them."""
+        return [name for name in self.responses if name not in ("choice", "choice2", "state2", *self.paid_by)]

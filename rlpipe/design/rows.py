@@ -10,8 +10,12 @@ import polars as pl
 
 from rlpipe.config import Columns, Data, TaskConfig
 from rlpipe.data import Needs, Trials, bind, load_table
-from rlpipe.data.messages import PROVENANCE
-from rlpipe.data.names import matching
+from rlpipe.data.cells import as_numbers
+from rlpipe.data.coding.kinds import is_forced
+from rlpipe.data.coding.responses import MAX_OPTIONS
+from rlpipe.data.coding.roles import Role
+from rlpipe.data.messages import PROVENANCE, holding
+from rlpipe.data.names import find, matching
 from rlpipe.design.copies import check_size, copies, count_subjects
 from rlpipe.errors import InputError
 
@@ -23,6 +27,8 @@ class Rows:
     roles: dict[str, str | list[str]]
     digest: str = ""
     skip: str | None = None
+    forced: pl.Series | None = None
+    """The option, from 0, on each trial that is forced."""
 
 
 def counted_rows(config: TaskConfig, n_subjects: int, n_trials: int, observed: Trials | None) -> Rows:
@@ -45,12 +51,12 @@ def own_rows(data: Data, folder: Path, n_subjects: int | None, usual: int) -> Ro
     try:
         table = load_table(data, folder)
         columns = data.columns.model_dump(exclude_none=True) | {"choice": "_choice"}
-        frame = table.frame.with_columns(_choice=1)
+        frame = table.frame.with_columns(_choice=_forced_choices(table.frame, data))
         if "subject" not in columns:
             if found := matching("subject", frame.columns) or matching("id", frame.columns):
                 raise InputError(f"the table has a column '{found[0]}'. Name it as `subject`.", ("data", "columns"))
             frame, columns["subject"], n_subjects = frame.with_columns(id=1), "id", n_subjects or usual
-        needs = Needs({"choice": 2}, outcomes=())
+        needs = Needs({"choice": MAX_OPTIONS}, outcomes=())
         plain = Data(path=data.path, columns=Columns(**columns), skip=data.skip)
         trials = bind(replace(table, frame=frame), plain, Columns(), needs, "")
     except InputError as error:
@@ -60,4 +66,20 @@ def own_rows(data: Data, folder: Path, n_subjects: int | None, usual: int) -> Ro
         trials = copies(trials, np.arange(n_subjects) % count_subjects(trials))
         frame = trials.table.with_columns((trials.coded["unit"] + 1).alias(str(trials.columns["subject"])))
     roles = {role: names for role, names in trials.columns.items() if role != "choice"}
-    return Rows(frame.drop("_choice", *PROVENANCE, strict=False), roles, table.digest, data.skip)
+    forced = trials.coded["choice"].set(trials.coded["scored"], None) if trials.kinds.forced else None
+    return Rows(frame.drop("_choice", *PROVENANCE, strict=False), roles, table.digest, data.skip, forced)
+
+
+def _forced_choices(frame: pl.DataFrame, data: Data) -> pl.Series | int:
+    """Each forced trial's option, and a placeholder on the others."""
+    if not data.columns.forced:
+        return 1
+    key = "data", "columns", "choice"
+    if not data.columns.choice:
+        raise InputError("a forced trial needs its option. Name the column that numbers it from 1, as `choice`.", key)
+    flag = find(data.columns.forced, frame.columns, ("data", "columns", "forced"))
+    forced, name = is_forced(frame, {"forced": Role([flag], key)}), find(data.columns.choice, frame.columns, key)
+    options = as_numbers(frame[name]).set(~forced, 1)
+    if (bad := ~options.is_between(1, MAX_OPTIONS).fill_null(False) | (options % 1 != 0)).any():
+        raise InputError(f"{holding(frame, name, bad)}, but a forced option is numbered from 1. Correct it.", key)
+    return options

@@ -9,7 +9,7 @@ from rlpipe.config import TaskConfig, validated
 from rlpipe.data import Trials
 from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError, suggest, under
-from rlpipe.families.checks import usual_size
+from rlpipe.families.checks import received, usual_size
 from rlpipe.tasks import TASKS, Task
 
 SAME_SCALE = 3  # the factor by which a task's payoffs may differ in size from the data's
@@ -29,7 +29,7 @@ def make_task(config: TaskConfig, observed: Trials | None = None) -> Task:
             raise InputError(message, ("task", key))
     needs_amounts = "payoffs" in kind.model_fields and options.keys().isdisjoint({"payoffs", "means"})
     if observed and needs_amounts and "reward" in observed.coded:
-        amounts = observed.coded.filter("scored")["reward"].unique().sort().to_list()
+        amounts = received(observed).unique().sort().to_list()
         if len(amounts) != 2:
             raise InputError(
                 f"this task pays two amounts, but the data hold {len(amounts)}, from {amounts[0]:g} to "
@@ -46,14 +46,14 @@ def make_task(config: TaskConfig, observed: Trials | None = None) -> Task:
 
 
 def _check_beside(task: Task, observed: Trials, *, trust_size: bool) -> None:
-    schedule, scored = draw_schedule(task, observed, [0], 0), observed.coded["scored"]
+    schedule = draw_schedule(task, observed, [0], 0)
     for role in sorted({"reward", "gain", "loss"} & observed.columns.keys()):
         offered = [payoff[0] for name, payoff in schedule.items() if name.startswith(f"{role}_")]
         # In a task of two stages, the later responses pick the payoff.
         later = [len(labels) for name, labels in observed.labels.items() if name != "choice"]
         check_options(task, role, len(offered), prod(later or [len(observed.labels["choice"])]))
         paid = usual_size(pl.Series(np.concatenate(offered)).drop_nans())
-        real = usual_size(observed.coded[role].filter(scored))
+        real = usual_size(received(observed, role))
         if not trust_size and real and paid and not 1 / SAME_SCALE <= paid / real <= SAME_SCALE:
             raise InputError(
                 f"this task's payoffs are about {paid:.3g} in size, but those in the data about {real:.3g}. Put it "

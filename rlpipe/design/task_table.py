@@ -17,7 +17,7 @@ from rlpipe.design.grid import make_grid, run_position
 from rlpipe.design.rows import counted_rows, own_rows, unused
 from rlpipe.design.task import check_options, make_task
 from rlpipe.draws import uniform
-from rlpipe.errors import under
+from rlpipe.errors import InputError, under
 from rlpipe.tasks import Grid, Task
 
 
@@ -54,6 +54,11 @@ def _table(task: Task, config: TaskConfig, needs: Needs, folder: Path, observed:
         frame = _with_traits(frame, observed, numbers["subject"])
 
     frame, payoffs = _with_placeholders(frame, task, grid, needs)
+    if rows.forced is not None:
+        if len(responses) > 1:
+            message = "a task can force a choice, but not the other responses that this model makes. Remove `forced`."
+            raise InputError(message, ("trials", "columns", "forced"))
+        frame = frame.with_columns(choice=(rows.forced + 1).fill_null(frame["choice"]))
     data = Data.model_validate({"path": frame, "columns": roles | payoffs, "skip": rows.skip})
     return Table(frame, rows.digest, ()), data
 

@@ -8,7 +8,7 @@ from rlpipe.errors import InputError
 
 
 def received(trials: Trials, role: str = "reward") -> pl.Series:
-    return trials.coded[role].filter(trials.coded["scored"])
+    return trials.coded[role].filter(trials.coded["played"]).drop_nulls()
 
 
 def usual_size(values: pl.Series) -> float:

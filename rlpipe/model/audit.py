@@ -34,7 +34,19 @@ def audit(model: Model, code: OwnCode) -> None:
         _check_finite(model, code, point)
     _check_gradient(model, code, points[1:])
     if model.spec.family.sees_unscored:
-        _check_unscored_terms(model, points[1])
+        _check_idle_terms(model, points[1], model.trials.coded["played"], "missed or skipped trials")
+
+
+def check_kinds(model: Model) -> None:
+    """No temperature can be estimated from forced trials, and no learning rate from trials without feedback."""
+    trials = model.trials
+    if not (model.spec.free and (trials.kinds.forced or trials.kinds.feedback)):
+        return
+    point = _start(model) + 0.05 * _units(model)
+    if trials.kinds.forced:
+        _check_idle_terms(model, point, trials.coded["scored"], "forced trials")
+    if trials.kinds.feedback:
+        _check_idle_terms(model, point, trials.coded["with_feedback"], "trials without feedback")
 
 
 def _start(model: Model) -> Tensor:
@@ -182,20 +194,20 @@ def _check_gradient(model: Model, code: OwnCode, points: list[Tensor]) -> None:
             )
 
 
-def _check_unscored_terms(model: Model, point: Tensor) -> None:
-    """A level that only unscored trials have is a term like any other, but its parameter may do nothing on those."""
-    predictors, scored = model.predictors, model.trials.coded["scored"].to_numpy()[model.layout.rows]
+def _check_idle_terms(model: Model, point: Tensor, usual: pl.Series, others: str) -> None:
+    """A level that no `usual` trial has is a term like any other, but its parameter may do nothing on the `others`."""
+    predictors, rows = model.predictors, usual.to_numpy()[model.layout.rows]
     gradient = Likelihood(model)(torch.arange(len(point)), point[:, :, None])[1]
     by_term = (gradient * predictors.loadings).sum(1).numpy()
     for name, design in predictors.designs.items():
         own = [k for k, term in enumerate(predictors.terms) if term[0] == name]
         basis = predictors.basis[own][:, own].numpy()
-        whitened, slopes = np.stack(list(design.columns.values()), 1)[scored] @ basis, by_term[:, own] @ basis
+        whitened, slopes = np.stack(list(design.columns.values()), 1)[rows] @ basis, by_term[:, own] @ basis
         sizes, directions = np.linalg.eigh(whitened.T @ whitened)
         along = np.abs(slopes @ directions[:, sizes < 1e-10 * sizes[-1]])
         if (along.max(0) < 1e-9 * np.abs(slopes).max()).any():
             raise InputError(
-                f"a level or value of {' or '.join(design.variables)} occurs only on missed or skipped trials, where "
+                f"a level or value of {' or '.join(design.variables)} occurs only on {others}, where "
                 f"{name} changes nothing, so it cannot be estimated. Give those trials another in `data.derive`.",
                 ("parameters", name),
             )

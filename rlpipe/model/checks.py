@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rlpipe.errors import InputError
-from rlpipe.model.audit import audit
+from rlpipe.model.audit import audit, check_kinds
 from rlpipe.model.model import Model
 
 
@@ -15,5 +15,8 @@ def check_model(model: Model) -> None:
         model.layout.numbers(name)  # reading a column checks it
     if "shown" not in model.keys and "shown" in model.trials.columns and not family.cues:
         raise InputError("this family keeps a value for each slot, so it cannot use `shown`. Remove that role.")
-    if learner.code and not model.why_no_likelihood:
-        audit(model.on(replace(model.backend, device="cpu")), learner.code)
+    if not model.why_no_likelihood:
+        on_cpu = model.on(replace(model.backend, device="cpu"))
+        if learner.code:
+            audit(on_cpu, learner.code)
+        check_kinds(on_cpu)

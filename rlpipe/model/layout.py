@@ -20,8 +20,8 @@ from rlpipe.model.groups import Array, Codes
 class TrialLayout:
     def __init__(self, trials: Trials, family: Family) -> None:
         self._trials, self._outcomes = trials, family.outcomes
-        scored, unit = (trials.coded[name].to_numpy() for name in ("scored", "unit"))
-        seen = (np.bincount(unit, scored) > 0)[unit] if family.sees_unscored else scored
+        scored, played, unit = (trials.coded[name].to_numpy() for name in ("scored", "played", "unit"))
+        seen = (np.bincount(unit, scored) > 0)[unit] & (played | family.sees_unscored)
         self._seen = pl.Series(seen)
         self.reads: set[str] = set()
         """The columns of the data that have been asked for."""
@@ -41,14 +41,25 @@ class TrialLayout:
         return self._trials.column(name, numeric=numeric, rows=self._seen).gather(self.rows)
 
     def coded(self, name: str) -> Array:
-        """A blank, which only an unscored trial has and no family uses, becomes -1."""
+        """A blank, which no family uses, becomes -1."""
         return np.nan_to_num(self._trials.coded[name].cast(pl.Float64).to_numpy()[self.rows], nan=-1)
 
     def numbers(self, name: str) -> Array:
         """What `trial[name]` gives."""
         if name.startswith("_") and name in self._trials.coded:
             return self.coded(name)
+        if name.casefold() in self.outcome_columns:
+            self.reads.add(name)
+            shown = self._seen & self._trials.coded["with_feedback"]
+            return self._trials.column(name, numeric=True, rows=shown).fill_null(0).gather(self.rows).to_numpy()
         return self.column(name, numeric=True).cast(pl.Float64).to_numpy()
+
+    @cached_property
+    def outcome_columns(self) -> frozenset[str]:
+        """Those, in lower case, that a trial without feedback does not show, if there are such trials."""
+        trials = self._trials
+        names = (name for role in (*self._outcomes, "forgone") for name in listed(trials.columns.get(role, [])))
+        return frozenset(map(str.casefold, names) if trials.kinds.feedback else ())
 
     @cached_property
     def payoff_scale(self) -> float:

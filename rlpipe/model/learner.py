@@ -1,5 +1,6 @@
 """A family with its links and predictors, as the flat program that an engine runs."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from rlpipe.data import Kinds
 from rlpipe.engine import Lookup, Program
 from rlpipe.errors import InputError
 from rlpipe.families import Family, Link, Options, Table, Trial
@@ -17,6 +19,7 @@ from rlpipe.families.base import Initial
 from rlpipe.families.loading import model_defaults
 from rlpipe.families.trial import Read, Source
 from rlpipe.formula import INTERCEPT
+from rlpipe.model.feedback import OUTCOME, Dependence, learned_from_outcomes
 from rlpipe.model.predictors import Term
 from rlpipe.model.user_code.guards import Memory, Parameters, StrictTrial, own_code
 
@@ -36,6 +39,9 @@ class Structure:
     """The number of options of each response, and the trials' other counts."""
     n_slots: int
     """The number of rows that a table by `shown` gives."""
+    kinds: Kinds
+    outcome_columns: frozenset[str]
+    """Those of the data, in lower case, that a trial without feedback does not show."""
 
 
 class Learner:
@@ -61,6 +67,8 @@ class Learner:
         state = {name: self._as_seen(name, value) for name, value in first.items()}
         self._widths = {name: value.numel() for name, value in first.items()}
         self._shapes = {name: value.shape for name, value in state.items()}
+        self.held, self._blanked = self._need_feedback(state, coefficients)
+        """The entries of the state that a trial without feedback leaves as they were, and the records it lacks."""
         self.outputs = list(self._run(state, coefficients, note)[2])
         self._keys = {name: self.key_names(by) for name, by in self.tables.items()}
         for key in (key for keys in self._keys.values() for key in keys):
@@ -98,22 +106,54 @@ class Learner:
     def _run(
         self, state: dict[str, Tensor], coefficients: Tensor, read: Read
     ) -> tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]:
+        after, trial = self._play(state, coefficients, read, simulating=self.mode == "simulate")
+        if self.held or self._blanked:
+            shown = read("coded", "with_feedback") > 0
+            after |= {name: torch.where(shown, after[name], state[name]) for name in self.held}
+            for name in self._blanked:
+                trial.records[name] = torch.where(shown, _tensor(trial.records[name], coefficients), math.nan)
+        with self._running(coefficients, SimpleNamespace()):
+            return after, torch.stack(trial.log_probs).sum(), self._outputs(trial, state, coefficients)
+
+    def _need_feedback(self, state: dict[str, Tensor], coefficients: Tensor) -> tuple[list[str], list[str]]:
+        """The entries of the state and the records that do, unless the family sees to that itself."""
+        if not self.structure.kinds.feedback:
+            return [], []
+        outcomes, dependence = self.structure.family.outcomes, Dependence()
+
+        def read(source: Source, name: str) -> Tensor:
+            is_outcome = source == "coded" and (name in outcomes or name.rpartition("_")[0] in outcomes)
+            # A family that declares no outcome may be reading one from any column.
+            is_outcome |= source == "data" and (name.casefold() in self.structure.outcome_columns or not outcomes)
+            return dependence.marked(torch.zeros((), dtype=torch.float64), *[OUTCOME] * is_outcome)
+
+        marked = {name: dependence.marked(value.clone(), name) for name, value in state.items()}
+        with dependence:
+            after, trial = self._play(marked, coefficients, read, simulating=False)
+        if trial.minds_feedback:
+            return [], []
+        held = learned_from_outcomes({name: dependence.of(value) for name, value in after.items()})
+        return sorted(held), [name for name, value in trial.records.items() if OUTCOME in dependence.of(value)]
+
+    def _play(
+        self, state: dict[str, Tensor], coefficients: Tensor, read: Read, *, simulating: bool
+    ) -> tuple[dict[str, Tensor], Trial]:
         family, values = self.structure.family, self._values(coefficients, read)
         with self._running(coefficients, values) as copy:
             trial = (partial(StrictTrial, self.code, family) if self.code else Trial)(
                 lambda source, name: copy(read(source, name)),
                 dict(self.structure.sizes),
                 family.paid_by,
-                simulating=self.mode == "simulate",
-                always_scored=not family.sees_unscored,
+                self.structure.kinds,
+                simulating=simulating,
+                always_played=not family.sees_unscored,
             )
             memory = (Memory if self.code else SimpleNamespace)(**{name: copy(x.clone()) for name, x in state.items()})
             returned = family.step(memory, values, trial)  # type: ignore[func-returns-value]
             if isinstance(trial, StrictTrial):
                 trial.finish(returned)
             self.scored_roles = ["choice" if role == "candidate" else role for role in trial.scored_roles]
-            after = {name: _tensor(getattr(memory, name), coefficients) for name in state}
-            return after, torch.stack(trial.log_probs).sum(), self._outputs(trial, state, coefficients)
+            return {name: _tensor(getattr(memory, name), coefficients) for name in state}, trial
 
     def _outputs(self, trial: Trial, state: dict[str, Tensor], like: Tensor) -> dict[str, Tensor]:
         """What the mode asks for, beside the log-likelihood."""
@@ -163,7 +203,8 @@ class Learner:
         }
         values |= {name: values[form] for name, form in structure.parameters if isinstance(form, str)}
         sizes = dict(structure.sizes)
-        return Parameters(**dict(structure.options) | values | {"n_options": sizes["choice"], "sizes": sizes})
+        about = {"n_options": sizes["choice"], "sizes": sizes, "_kinds": structure.kinds}
+        return Parameters(**dict(structure.options) | values | about)
 
     def _reader(self, row: Tensor) -> Read:
         return lambda source, name: row[self.columns.index((source, name))]

@@ -10,8 +10,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from rlpipe.config.fields import listed
 from rlpipe.data import Trials
-from rlpipe.data.names import matching
 from rlpipe.draws import uniform
 from rlpipe.engine import Backend, Engine, Sequences, capacity, engine_for
 from rlpipe.errors import InputError
@@ -54,6 +54,8 @@ class Model:
             self.predictors.coefficients,
             tuple((sizes | (trials.displays._asdict() if trials.displays else {})).items()),
             trials.displays.candidate if trials.displays else len(trials.columns.get("shown", ())),
+            trials.kinds,
+            layout.outcome_columns,
         )
 
     def on(self, backend: Backend) -> "Model":
@@ -115,11 +117,21 @@ class Model:
         learner = self.learner("simulate")
         tables = (str(self.trials.columns.get(by, by)) for by in learner.tables.values())
         for name in (*learner.named("data"), *self._in_design, *tables):
-            if not self.trials.behaviour.isdisjoint(matching(name, self.trials.table.columns)):
+            if self.trials.is_behaviour(name):
                 return (
                     f"it reads column '{name}', which holds what the real subject did or received. In a model of your "
-                    "own, take that from trial.choose and trial.reward, and keep earlier trials in the state."
+                    "own, take that from trial.choose, trial.reward and trial.payoffs, and keep earlier trials in the "
+                    "state."
                 )
+        trials, kinds = self.trials, self.trials.kinds
+        for role in ("forced", "feedback"):
+            if getattr(kinds, role) and trials.is_behaviour(name := str(trials.columns[role])):
+                return (
+                    f"`{role}` comes from column '{name}', which follows from what the real subject did or received. "
+                    "Take it from a part of the design, such as the phase."
+                )
+        if kinds.forgone and trials.echoes(trials.coded["with_forgone"].alias("shown")):
+            return "whether the forgone outcome was shown follows from what the real subject did or received."
         return None
 
     def trace(self, coefficients: Tensor) -> pl.DataFrame:
@@ -136,7 +148,7 @@ class Model:
     ) -> Coded:
         """Responses and received payoffs at coefficients [replicate, subject, coefficient].
 
-        A `schedule` gives each replicate its own payoffs. Trials that the data leave unscored stay so.
+        A `schedule` gives each replicate its own payoffs. Trials keep their kind, and forced ones their responses.
         """
         if self.why_no_simulation:
             raise InputError(f"{self.spec.family.name} cannot be simulated: {self.why_no_simulation}")
@@ -145,11 +157,45 @@ class Model:
         draws = {name: uniform(seed, f"response {name}", *keys) for name in self.learner("simulate").named("draw")}
         simulated = self.run("simulate", coefficients, {**(schedule or {}), **draws})
         del simulated["loglik"]
-        missed = self.trials.coded["missed"].arg_true().to_numpy()
-        for values in simulated.values():
-            values[:, missed] = math.nan
+        for role, values in simulated.items():
+            values[:, self._blank(role).arg_true().to_numpy()] = math.nan
         # The schedule goes along, so that a refit sees the same payoffs.
-        return dict(schedule or {}) | simulated
+        simulated = dict(schedule or {}) | simulated
+        return simulated | self._forgone(simulated)
+
+    def option_taken(self, data: Coded) -> tuple[Array, int]:
+        """The number of the option that pays [data set, row], and how many there are."""
+        option, n_options = np.zeros_like(data["choice"]), 1
+        for response in self.spec.family.paid_by:
+            option = option * len(self.trials.labels[response]) + data[response]
+            n_options *= len(self.trials.labels[response])
+        return option, n_options
+
+    def each_payoff(self, data: Coded, role: str, n_options: int) -> list[Array]:
+        """Those that `data` lacks are the trials' own."""
+        names, coded = [f"{role}_{k}" for k in range(n_options)], self.trials.coded
+        return [data[name] if name in data else coded[name].cast(pl.Float64).to_numpy() for name in names]
+
+    def _blank(self, role: str) -> pl.Series:
+        """The rows on which a simulation has no such response or outcome."""
+        coded = self.trials.coded
+        if role in self.spec.family.outcomes:
+            return coded["missed"] | ~coded["with_feedback"]
+        kept = coded["played"] & ~coded["scored"] | (role in self.trials.kinds.sometimes_blank)
+        return coded["missed"] | (kept & coded[role].is_null())
+
+    def _forgone(self, simulated: Coded) -> dict[str, Array]:
+        """The columns of that role, as they follow from the simulated choices."""
+        columns = self.trials.columns
+        if not self.trials.kinds.forgone or set(listed(columns["forgone"])) <= set(listed(columns["reward"])):
+            return {}
+        option, n_options = self.option_taken(simulated)
+        payoffs = self.each_payoff(simulated, "reward", n_options)
+        if len(listed(columns["forgone"])) < n_options:
+            payoffs = [np.where(k < option, payoffs[k], payoffs[k + 1]) for k in range(n_options - 1)]
+        shown = self.trials.coded["with_forgone"].to_numpy() & ~np.isnan(option)
+        names = ["forgone"] if len(payoffs) == 1 else [f"forgone_{k}" for k in range(len(payoffs))]
+        return {name: np.where(shown, payoff, math.nan) for name, payoff in zip(names, payoffs, strict=True)}
 
     def run(self, mode: Mode, coefficients: Tensor, given: Coded | None = None) -> dict[str, Array]:
         """`loglik` and the mode's outputs [data set, row], at coefficients [data set, subject, coefficient].

@@ -68,8 +68,11 @@ def _data(view: View) -> str:
         if "fits" not in view:
             return f"All data were simulated, on the {_task(view)}."
         return f"{text}, all {study.data_source(view.run)}."
-    unscored = about["n_trials"] - about["n_scored"]
-    return text + (f"; {count(unscored, 'trial')} missed or skipped did not count." if unscored else ".")
+    forced, unpaid = about.get("n_forced", 0), about.get("n_without_feedback", 0)
+    unscored = about["n_trials"] - about["n_scored"] - forced
+    text += f"; {count(unscored, 'trial')} missed or skipped did not count." if unscored else "."
+    text += f" The model learned from {count(forced, 'forced trial')}, which it did not score." if forced else ""
+    return text + (f" There was no outcome to learn from on {count(unpaid, 'trial')}." if unpaid else "")
 
 
 def _model(about: Row) -> str:

@@ -43,17 +43,28 @@ def data_source(record: Row) -> str:
 
 
 def _data_facts(about: Row) -> dict[str, str]:
-    unscored, skipped = about["n_subjects_unscored"], about["n_trials"] - about["n_scored"] - about["n_missed"]
+    unscored, forced = about["n_subjects_unscored"], about.get("n_forced", 0)
+    skipped = about["n_trials"] - about["n_scored"] - about["n_missed"] - forced
     trials = f"{about['n_trials']:,} in {count(about['n_sessions'], 'session')}; {about['n_scored']:,} scored"
     missed = sorted(about["missed_by_subject"].items(), key=lambda item: -item[1])
     who = listing([f"{subject} ({n:,})" for subject, n in missed])
     idle = f": {listing(about['unscored_subjects'])}" if about.get("unscored_subjects") else ""
     facts = {
         "Subjects": f"{about['n_subjects']:,}" + (f", and {unscored:,} with no scored trial{idle}" if unscored else ""),
-        "Trials": trials + (f", {skipped:,} skipped" if skipped else ""),
+        "Trials": trials + (f", {forced:,} forced" if forced else "") + (f", {skipped:,} skipped" if skipped else ""),
         "Missed": f"{about['n_missed']:,}, by {count(len(missed), 'subject')}: {who}" if missed else "none",
         "Columns": column_roles(about["columns"]),
     }
+    if "n_without_feedback" in about:
+        held = f", which leave {listing(about['held_without_feedback'])} unchanged" * bool(
+            about["held_without_feedback"]
+        )
+        facts["No feedback"] = count(about["n_without_feedback"], "trial") + held
+    if "n_forgone" in about:
+        ignored = "" if about["reads_forgone"] else ", but this model does not learn from them"
+        facts["Forgone outcomes"] = f"shown on {count(about['n_forgone'], 'trial')}{ignored}"
+    if "n_blank" in about:
+        facts["Left blank"] = listing([f"{role} on {count(n, 'trial')}" for role, n in about["n_blank"].items()])
     for role, labels in about["labels"].items():
         facts[sentence(role)] = listing([f"'{label}' is option {k}" for k, label in enumerate(labels, 1)])
     for role, (lowest, highest) in about["payoffs"].items():

@@ -29,6 +29,13 @@ def model(study):
     return next(iter(study.models.values()))
 
 
+def test_the_trace_of_a_learner_has_its_prediction_error(model):
+    trace = model.trace(random_coefficients(model, 1, scale=0.3)[:, :, 0])
+    errors = [name for name in trace.columns if name in ("pe", "pe_gain", "pe_loss")]
+    assert bool(errors) == (model.spec.family.name not in ("biased_random", "choice_kernel", "win_stay_lose_shift"))
+    assert all(trace[name].is_finite().all() and trace[name].std() > 0 for name in errors)
+
+
 def opening(model, n_subjects, n_trials):
     """The first trials of a few subjects."""
     trials = with_subjects(model.trials, n_subjects)

@@ -129,10 +129,11 @@ def _outcomes_confirm(reading: Reading, role: str) -> bool:
     coded, columns = reading.coded, reading.names(role)
     payoffs, received = coded.select(f"{role}_{k}" for k in range(len(columns))).to_numpy(), coded[role].to_numpy()
     outcomes = outcome_columns(reading.table, reading.spare, payoffs)
-    unit, telling = coded["unit"].to_numpy(), ~np.isclose(payoffs, received[:, None]).all(1)
+    unit, known = coded["unit"].to_numpy(), coded["with_feedback"].to_numpy()
+    telling = known & ~np.isclose(payoffs, received[:, None]).all(1)
     objections = []
     for name, outcome in outcomes.items():
-        crossed = ~np.isclose(outcome, received) & np.isclose(payoffs, outcome[:, None]).any(1)
+        crossed = known & ~np.isclose(outcome, received) & np.isclose(payoffs, outcome[:, None]).any(1)
         by_subject = np.bincount(unit, crossed)
         if crossed.sum() < ENOUGH or not (by_subject >= np.maximum(3, CROSSED * np.bincount(unit))).any():
             if crossed.sum() <= (1 - NEARLY_ALL) * telling.sum():
@@ -170,7 +171,9 @@ def _refuse_chances(reading: Reading, role: str, payoffs: Array) -> None:
     for name in filter(is_outcome, reading.spare):
         if are_chances(payoffs, reading.table[name]):
             won = as_numbers(reading.table[name]).rank("dense") == 2
-            after_wins, after_losses = (reading.coded[role].filter(rows).to_numpy() for rows in (won, ~won))
+            after_wins, after_losses = (
+                reading.coded[role].filter(rows).drop_nulls().to_numpy() for rows in (won, ~won)
+            )
             if after_wins.min() <= after_losses.max() and after_losses.min() <= after_wins.max():
                 raise InputError(
                     f"{some(reading.names(role))} look like chances of a reward, and '{name}' like what was "

@@ -50,7 +50,8 @@ def check_response_times(reading: Reading) -> None:
 
 def check_codes(reading: Reading) -> None:
     """A code for a missing value, such as an age of -999, is no more a value than a blank is."""
-    listed, table = set(map(meaning_of, reading.data.missing)), reading.table
+    listed, played = set(map(meaning_of, reading.data.missing)), reading.trials.coded["played"]
+    table = reading.trials.table.filter(played)
     numbers = {code for code in listed if isinstance(code, float)}
     codes: list[Any]
     for name in reading.covariates:
@@ -64,10 +65,12 @@ def check_codes(reading: Reading) -> None:
             raise _code_error(holding(table, name, cells.is_in(codes).fill_null(False)))
     for role in reading.outcomes:
         # Among payoffs, 0 and -1 are values even where they also stand for no response.
-        received = reading.coded[role]
+        received = reading.trials.coded[role].filter(played)
         if codes := _outlying(received, {code for code in numbers if abs(code) >= 99} | USUAL_CODES):
             name = " or ".join(reading.names(role))
-            raise _code_error(holding(table.with_columns(received.alias(name)), name, received.is_in(codes)))
+            raise _code_error(
+                holding(table.with_columns(received.alias(name)), name, received.is_in(codes).fill_null(False))
+            )
 
 
 def _outlying(cells: pl.Series, codes: set[float]) -> list[float]:

@@ -34,17 +34,17 @@ class Objects:
     """For each slot, the rows on which it shows nothing."""
     n_cues: int
 
-    def code(self, frame: pl.DataFrame, action: Role, scored: pl.Series) -> tuple[pl.DataFrame, Displays]:
+    def code(self, frame: pl.DataFrame, action: Role, played: pl.Series) -> tuple[pl.DataFrame, Displays]:
         """The candidates' columns, the first of them that fits the action, and whether others do too."""
         cues, slots, responses = np.moveaxis(self.candidates, 2, 0)
         fits = responses == self.choice.fill_null(-2).to_numpy()[:, None]
-        if (absent := pl.Series(~fits.any(1)) & scored).any():
+        if (absent := pl.Series(~fits.any(1)) & played).any():
             raise InputError(
                 f"{holding(frame, action.name, absent)}, but no cue shown on that trial has this response (a cue "
                 "shown twice counts in its first slot). Check `shown` and the model's `cues`, or drop the rows.",
                 action.key,
             )
-        first, rows = fits.argmax(1), scored.to_numpy()
+        first, rows = fits.argmax(1), played.to_numpy()
         ordered = np.sort(responses[rows], 1)
         fewest = int((cues[rows] >= 0).sum(1).min(initial=cues.shape[1]))
         sharing = bool(((np.diff(ordered) == 0) & (ordered[:, 1:] >= 0)).any())

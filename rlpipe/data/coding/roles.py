@@ -13,7 +13,8 @@ from rlpipe.data.names import Fold, find, matching, squash
 from rlpipe.data.needs import Layout, Needs
 from rlpipe.errors import InputError, Key
 
-OPTIONAL = ("trial", "session", "block", "context", "shown")
+KINDS = ("forced", "feedback", "forgone")
+OPTIONAL = ("trial", "session", "block", "context", "shown", *KINDS)
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,12 @@ def assign(
         raise InputError("`shown` needs a column for each slot. List two or more.", roles["shown"].key)
     session = roles.get("session") or (inherited | shared).get("session")
     return frame, roles, _found("session", session, frame.columns, fold) if session and session.names else None
+
+
+def kinds_among(roles: dict[str, Role], needs: Needs) -> dict[str, Role]:
+    """The roles that tell kinds of trial apart. A family may have taken one of their names for a role of its own."""
+    taken = *needs.responses, *needs.measures, *needs.outcomes
+    return {name: roles[name] for name in KINDS if name in roles and name not in taken}
 
 
 def _net(frame: pl.DataFrame, gain: Role, loss: Role) -> tuple[pl.DataFrame, Role]:

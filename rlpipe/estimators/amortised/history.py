@@ -34,7 +34,7 @@ TRIALS_IN_BATCH = 50_000
 
 @dataclass(frozen=True)
 class Histories:
-    """The scored trials of many real or simulated subjects, one after another."""
+    """The played trials of many real or simulated subjects, one after another."""
 
     trials: Tensor
     """[trial, feature]: the signals, then the circumstances, such as covariates."""
@@ -77,32 +77,33 @@ class ChoiceSet(NamedTuple):
 
 
 class Features:
-    """Reads the scored rows of some data sets. Its arrays are [data set or 1, row, ...]."""
+    """Reads the played rows of some data sets. Its arrays are [data set or 1, row, ...]."""
 
     def __init__(self, data: Likelihood) -> None:
         self.data, self.model, self.family = data, data.model, data.model.spec.family
-        self.scored = self.model.trials.coded["scored"].to_numpy()[self.model.layout.rows]
-        self.sequences = torch.from_numpy(np.unique(self.model.layout.sequences[self.scored], return_inverse=True)[1])
+        self.played = self.model.trials.coded["played"].to_numpy()[self.model.layout.rows]
+        self.sequences = torch.from_numpy(np.unique(self.model.layout.sequences[self.played], return_inverse=True)[1])
         self.position = torch.arange(len(self.sequences)) - torch.searchsorted(self.sequences, self.sequences)
         self.reads = [name for name in self.model.learner("simulate").named("data") if not name.startswith("_")]
         """The columns of the data that the family reads, but for the coding of cues."""
 
     def histories(self) -> Histories:
-        displays = self.model.trials.displays
+        displays = (trials := self.model.trials).displays
         views, habits = self._among_cues(displays.candidate) if displays else self._among_options()
         favours, prospects = zip(*map(self._watch, views), strict=True)
         outcome = (views[0].chosen * views[0].paid).sum(2, keepdim=True)
         measures = [self._column(role).clamp(min=1e-6).log() for role in self.family.measures]
-        signals = [*favours, *habits, outcome, *measures]
-        layout = self.model.layout
+        free, layout = self._column("scored"), self.model.layout
+        signals = [x * free for x in (*favours, *habits, outcome, *measures)]
+        kinds = (layout.coded(name) for name in ("scored", "with_feedback", "with_forgone") if name in trials.coded)
         read = (layout.numbers(name) for name in self.reads if not layout.payoff_named(name))
-        columns = *self.model.predictors.columns.values(), *read
-        covariates = (torch.from_numpy(x[None, self.scored, None]) for x in columns)
+        columns = *self.model.predictors.columns.values(), *read, *kinds
+        covariates = (torch.from_numpy(x[None, self.played, None]) for x in columns)
         scaled = (((x - x.mean()) / x.std()).float() for x in covariates if x.max() > x.min())
         circumstances = [10 / (10 + self.position[None, :, None]), prospects[0], *measures, *scaled]
-        trials = torch.cat([x.expand(self.data.n_sets, -1, -1) for x in (*signals, *circumstances)], 2)
+        rows = torch.cat([x.expand(self.data.n_sets, -1, -1) for x in (*signals, *circumstances)], 2)
         lengths = self._column("unit").unique(return_counts=True)[1].repeat(self.data.n_sets)
-        return Histories(trials.flatten(0, 1).clamp(-50, 50).half(), lengths, sum(x.shape[2] for x in signals))
+        return Histories(rows.flatten(0, 1).clamp(-50, 50).half(), lengths, sum(x.shape[2] for x in signals))
 
     def _among_options(self) -> tuple[list[ChoiceSet], list[Tensor]]:
         """The ways to see a trial, and signals of which responses were made."""
@@ -111,11 +112,14 @@ class Features:
         first, count = made[0], made[0].shape[2]
         items = [torch.arange(count)[None, None]] if not self.model.keys else []
         for by, codes in self.model.keys.items():
-            keys = torch.from_numpy(codes.T[None, self.scored])
+            keys = torch.from_numpy(codes.T[None, self.played])
             items.append(keys if by == "shown" and len(codes) == count else keys[..., :1] * count + torch.arange(count))
         views = [ChoiceSet(own, torch.ones(1, 1, count), first, first, paid) for own in items]
         if any(map(self.model.layout.payoff_named, self.reads)) and len(made) == 1:
             views.append(views[0]._replace(credited=views[0].offered, paid=self._payoffs(count)))
+        elif "with_forgone" in self.model.learner("simulate").named("coded") and len(made) == 1:
+            seen = torch.maximum(first, self._column("with_forgone"))
+            views.append(views[0]._replace(credited=seen, paid=self._payoffs(count)))
         # A model-based learner credits the first choice that usually leads to where the outcome came from.
         views += [views[0]._replace(credited=later) for later in made[1:-1] if later.shape[2] == count]
         if len(made) > 1:
@@ -159,16 +163,19 @@ class Features:
         ignored = view.offered - view.credited
         weights = torch.stack(torch.broadcast_tensors(view.chosen - even, even, view.credited, ignored), 3)
 
+        learns = (self._column("with_feedback")[..., None] > 0) | (follows == CHOICE)
+
         values, seen = torch.zeros(n_sets, int(sizes.sum()), len(BANK)), torch.empty(n_sets, n_rows, len(BANK) + 1)
         for rows in self.position.argsort(stable=True).split(self.position.bincount().tolist()):
             held, (excess, share, credited, passed) = values[:, places[rows]], weights[:, rows].split(1, 3)
             seen[:, rows] = torch.cat([(excess * held).sum(2), (share * held[..., :1]).sum(2)], 2)
             news = targets[:, rows][..., follows.long()] - held
-            values[:, places[rows]] = held + credited * news * torch.where(news > 0, up, down) - passed * decay * held
+            after = held + credited * news * torch.where(news > 0, up, down) - passed * decay * held
+            values[:, places[rows]] = torch.where(learns[:, rows], after, held)
         return seen[..., :-1], seen[..., -1:]
 
     def _payoffs(self, count: int) -> Tensor:
-        return torch.cat([self._net(f"_{k}") for k in range(count)], 2)
+        return torch.cat([self._net(f"_{k}") for k in range(count)], 2) * self._column("with_feedback")
 
     def _net(self, suffix: str = "") -> Tensor:
         """Gains less losses, with rare large amounts drawn in."""
@@ -177,5 +184,5 @@ class Features:
         return (net / self.model.layout.payoff_scale).asinh()
 
     def _column(self, name: str) -> Tensor:
-        rows = self.model.layout.rows[self.scored]
+        rows = self.model.layout.rows[self.played]
         return torch.from_numpy(self.data.column(name)[:, rows, None]).float().nan_to_num()

@@ -123,6 +123,10 @@ class StrictTrial(Trial):
             self._require(response)
         return super().reward(role)
 
+    def payoffs(self) -> tuple[Tensor, Tensor]:
+        self.reward()  # for its checks
+        return super().payoffs()
+
     def record(self, **values: Tensor) -> None:
         if taken := values.keys() & {"p", "loglik", "model", "subject", "session", "trial"}:
             raise InputError(f"the trace already has a column '{min(taken)}'. Record it under another name.")
@@ -141,7 +145,7 @@ class StrictTrial(Trial):
         """The sum of each rule's probabilities, or the lowest of them if that is negative."""
         shares = {label: rule.probabilities() for label, rule in self._rules.items()}
         totals = {label: torch.where(x.amin() < -1e-12, x.amin(), x.sum()) for label, x in shares.items()}
-        return {label: self._if_scored(total, 1.0) for label, total in totals.items()}
+        return {label: self._if_played(total, 1.0) for label, total in totals.items()}
 
     def _require(self, role: str) -> None:
         if role not in self.responses:

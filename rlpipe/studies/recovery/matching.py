@@ -5,7 +5,6 @@ from collections.abc import Collection
 from itertools import permutations
 
 import numpy as np
-import polars as pl
 from torch import Tensor
 
 from rlpipe.errors import InputError
@@ -23,6 +22,10 @@ def check_readable(generating: Model, fitted: Model, scheduled: Collection[str] 
     columns = [name for name in ROW_KEYS if name in ours.table and name in theirs.table]
     if not (ours.coded["scored"].equals(theirs.coded["scored"]) and ours.table[columns].equals(theirs.table[columns])):
         raise InputError("they score different trials, or take them in different orders")
+    if (ours.coded["played"] & ~theirs.coded["played"]).any() or (
+        _shared_outcomes(generating, fitted) and (ours.paid & ~theirs.paid).any()
+    ):
+        raise InputError("the fitted model learns from trials that the simulation skips, or leaves without feedback")
     if ours.displays and not theirs.displays:
         raise InputError("a cue learner can only read what another cue learner simulates")
     made = generating.learner("simulate").outputs
@@ -39,15 +42,12 @@ def check_readable(generating: Model, fitted: Model, scheduled: Collection[str] 
 
 def as_read_by(fitted: Model, generating: Model, simulated: Coded) -> Coded:
     """With any payoff that the generating model did not look at, or took from other columns."""
-    data, trials = dict(simulated), fitted.trials
+    data = dict(simulated)
     for role in set(fitted.spec.family.outcomes) - _shared_outcomes(generating, fitted):
-        option, n_options = np.zeros_like(simulated["choice"]), 1
-        for response in fitted.spec.family.paid_by:
-            option = option * len(trials.labels[response]) + simulated[response]
-            n_options *= len(trials.labels[response])
-        names = [f"{role}_{k}" for k in range(n_options)]
-        payoffs = [data[name] if name in data else trials.coded[name].cast(pl.Float64).to_numpy() for name in names]
-        data[role] = np.select([option == k for k in range(n_options)], payoffs, math.nan)
+        option, n_options = fitted.option_taken(simulated)
+        payoffs = fitted.each_payoff(data, role, n_options)
+        shown = fitted.trials.coded["with_feedback"].to_numpy()
+        data[role] = np.select([shown & (option == k) for k in range(n_options)], payoffs, math.nan)
     return data
 
 

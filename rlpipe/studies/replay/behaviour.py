@@ -47,8 +47,10 @@ class Behaviour:
     ) -> None:
         self.trials, self.family, self.one_step = model.trials, model.spec.family, one_step
         coded = self.trials.coded
-        scored = coded["scored"].to_numpy()[model.layout.rows]
-        self.rows = model.layout.rows[scored]
+        played = coded["played"].to_numpy()[model.layout.rows]
+        self.rows = model.layout.rows[played]
+        # A forced trial is in no summary, but it comes before the next.
+        self.free, self.with_feedback = (coded[name].to_numpy()[self.rows] for name in ("scored", "with_feedback"))
         self.splits, places = split_trials(self.trials, by)
         self.split = places[self.rows]
         self.worth = None if worth is None else worth[:, self.rows]
@@ -62,19 +64,20 @@ class Behaviour:
                 self.curves.append(axis)
 
         self.shown, display = self._displays(model)
-        order = np.lexsort((display, model.layout.sequences[scored]))
-        follows = (np.diff(display[order]) == 0) & (np.diff(model.layout.sequences[scored][order]) == 0)
+        order = np.lexsort((display, model.layout.sequences[played]))
+        follows = (np.diff(display[order]) == 0) & (np.diff(model.layout.sequences[played][order]) == 0)
         self.previous = np.full_like(self.rows, -1)
-        """The last scored trial with the same stimuli, in the same sequence."""
+        """The last played trial with the same stimuli, in the same sequence."""
         self.previous[order[1:][follows]] = order[:-1][follows]
 
         self.observed = self._as_observed()
-        data = self._scored(self.observed)
+        data = self._played(self.observed)
         # What was received is unknown where a response fits several of the cues shown.
-        self.paid = bool(self.family.outcomes) and not np.isnan(self._payoff(data)).any()
+        self.paid = bool(self.family.outcomes) and not np.isnan(self._payoff(data)[:, self.with_feedback]).any()
         self.names_slot = (data.get("slot", data["choice"]) == data["choice"]).all()
         if self.paid:
-            self.usual_payoff = (np.bincount(display, self._payoff(data)[0]) / np.bincount(display))[display]
+            totals = np.bincount(display, np.nan_to_num(self._payoff(data)[0]))
+            self.usual_payoff = _ratio(totals, np.bincount(display, self.with_feedback))[display]
         if "state2" in data:
             stages = "choice", "state2"
             transitions = np.zeros([len(self.trials.labels[role]) for role in stages])
@@ -97,7 +100,7 @@ class Behaviour:
         return np.concatenate([s.values.reshape(len(s.values), -1) for s in self._summaries(data)], 1)
 
     def _summaries(self, given: Coded) -> Iterator[Summary]:
-        data = self._scored({**self.observed, **given})
+        data = self._played({**self.observed, **given})
         options = list(map(str, self.trials.labels["choice"]))
         choice, best = data["choice"].astype(np.int64), self._best(data)
         for axis in self.curves:
@@ -110,8 +113,8 @@ class Behaviour:
                 statistic, is_best, counted = best
                 yield self._mean(statistic + suffix, [None], axis, is_best, np.where(counted, 0, -1))
         if self.paid and not self.one_step:
-            yield self._mean("payoff", [None], self.curves[0], self._payoff(data))
-        yield from self._stays(data, self._scored(self.observed) if self.one_step else data)
+            yield self._mean("payoff", [None], self.curves[0], self._payoff(data), np.where(self.with_feedback, 0, -1))
+        yield from self._stays(data, self._played(self.observed) if self.one_step else data)
         for measure in self.family.measures:
             yield self._mean(measure, [None], self.curves[0], data[measure])
             yield self._quantiles(measure, data[measure], choice, options)
@@ -128,11 +131,14 @@ class Behaviour:
         if self.paid:
             levels = ["after a payoff above the mean", "after any other"]
             level += self._payoff(history) <= self.usual_payoff + 1e-9 * abs(self.usual_payoff)
-        yield after(levels, level)
+        if self.paid and not self.with_feedback.all():
+            yield after([*levels, "after no feedback"], np.where(self.with_feedback, level, 2))
+        else:
+            yield after(levels, level)
         if "state2" in history and self.paid:
             levels = [f"after a {pay}, {kind} transition" for pay, kind in product(("win", "loss"), ("common", "rare"))]
             rare = history["state2"] != self.common_state[history["choice"].astype(np.int64)]
-            yield after(levels, 2 * level + rare)
+            yield after(levels, np.where(self.with_feedback, 2 * level + rare, -1))
 
     def _best(self, data: Coded) -> tuple[str, np.ndarray, np.ndarray] | None:
         """Its name, whether the best option was taken, and the trials on which the options differed."""
@@ -153,7 +159,7 @@ class Behaviour:
         found = np.full((len(values), 1 + len(self.splits), len(options), len(QUANTILES)), np.nan)
         groups = [np.arange(len(self.rows)), *(np.flatnonzero(self.split == k) for k in range(len(self.splits)))]
         for (g, rows), k in product(enumerate(groups), range(len(options))):
-            own = np.where(choice[:, rows] == k, values[:, rows], np.nan)
+            own = np.where((choice[:, rows] == k) & self.free[rows], values[:, rows], np.nan)
             some = ~np.isnan(own).all(1)
             found[some, g, k] = np.nanquantile(own[some], QUANTILES, 1).T.reshape(-1, len(QUANTILES))
         levels = [f"{share:.0%}, choice '{option}'" for option, share in product(options, QUANTILES)]
@@ -168,7 +174,8 @@ class Behaviour:
         return Summary(statistic, levels, axis, _ratio(sums, counts), counts)
 
     def _totals(self, axis: Axis, n_levels: int, level: Codes, weights: np.ndarray | None = None) -> np.ndarray:
-        """[data set, split, level, bin]. A trial of level -1 is left out."""
+        """[data set, split, level, bin]. A trial of level -1 is left out, and so is a forced one."""
+        level = level if self.free.all() else np.where(self.free, level, -1)
         shape = len(level), max(1, len(self.splits)), n_levels + 1, len(axis.centres)
         cell = ((np.arange(shape[0])[:, None] * shape[1] + self.split) * shape[2] + level + 1) * shape[3] + axis.bins
         totals = np.bincount(cell.ravel(), weights, int(np.prod(shape))).reshape(shape)[:, :, 1:]
@@ -210,7 +217,7 @@ class Behaviour:
             roles |= {name for name in coded.columns if name.rpartition("_")[0] in family.outcomes}
         return {role: coded[role].cast(pl.Float64).to_numpy()[None] for role in roles}
 
-    def _scored(self, data: Coded) -> Coded:
+    def _played(self, data: Coded) -> Coded:
         return {role: data[role][:, self.rows] for role in self.observed}
 
 

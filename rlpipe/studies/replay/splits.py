@@ -30,8 +30,8 @@ def split_trials(trials: Trials, by: Sequence[str]) -> tuple[list[str], NDArray[
 
 def _levels(trials: Trials, name: str) -> tuple[np.ndarray, pl.Series]:
     """The rank and the name of each scored row's level."""
-    values = trials.column(name, KEY).filter(trials.coded["scored"])
-    if values.name in trials.behaviour:
+    values = trials.column(name, KEY, rows=trials.coded["scored"]).filter(trials.coded["scored"])
+    if trials.is_behaviour(values.name):
         raise InputError(
             f"column '{values.name}' holds what the real subject did or received, so it would select trials "
             "in the data but not in a simulation. Split by a part of the design.",

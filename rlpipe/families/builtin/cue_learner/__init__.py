@@ -171,7 +171,7 @@ def _built(
             raise InputError("`reset` acts when a block begins. Name `columns.block`.", ("parameters", "reset"))
         if "capacity" in on:
             with under("options", "set_size"):
-                if (trials.column(str(options.set_size), numeric=True).filter(trials.coded["scored"]) <= 0).any():
+                if (trials.column(str(options.set_size), numeric=True).filter(trials.coded["played"]) <= 0).any():
                     raise InputError("a set size is not positive. Name the column that counts what is to be learned.")
 
     own = tuple(agent.own.values())

@@ -48,6 +48,8 @@ class Agent:
         by_cue = {f"_{system}": first for system in self.systems}
         if self.own or self._any("delta", "novelty") or p.initial == "first_outcome":
             by_cue["_counts"] = 0
+        if p.initial == "first_outcome" and p._kinds.feedback:
+            by_cue["_outcomes"] = 0  # which then lag behind the choices
         if self.touches_all and p.initial == "first_outcome":
             by_cue["_anchors"] = first
         if "reset" in self.on:
@@ -98,7 +100,12 @@ class Agent:
         v.utility = self._part("utility", v, p, trial)
 
         traced = {"q" if system == "RL" else "wm": x for system, x in values.items()} | {"prob": rule.probabilities()}
-        trial.record(**{name: torch.where(shown, x, math.nan) for name, x in traced.items()}, utility=v.utility)
+        trial.record(**{name: torch.where(shown, x, math.nan) for name, x in traced.items()})
+        errors = {"pe" if system == "RL" else "pe_wm": v.utility - x @ v.chosen for system, x in values.items()}
+        news = {"utility": v.utility, **errors}
+        trial.record(**{name: torch.where(trial.feedback, x, math.nan) for name, x in news.items()})
+        if hasattr(s, "_outcomes"):
+            v.outcomes = of_shown(s._outcomes)
         for name in repeats:
             setattr(s, f"_last_{name}", made[name])
         picked = v.chosen > 0 if holds is None else made["cue"] == torch.arange(p.sizes["cue"], device=cues.device)
@@ -109,7 +116,9 @@ class Agent:
         block = trial["_block"]
         s._first_block = torch.where(s._t == 0, block, s._first_block)
         stale = (s._block != block) & (block != s._first_block)
-        for name, value in ({f"_{system}": p.reset for system in self.systems} | {"_counts": 0}).items():
+        for name, value in (
+            {f"_{system}": p.reset for system in self.systems} | {"_counts": 0, "_outcomes": 0}
+        ).items():
             if hasattr(s, name):
                 setattr(s, name, torch.where(stale, value, getattr(s, name)))
         s._block = block.expand_as(s._block)
@@ -124,15 +133,20 @@ class Agent:
         return Opening(v.t <= p.threshold, Categorical(even), rule) if p.threshold else rule
 
     def _learn(self, s: State, v: Known, p: Values, trial: Trial, picked: Tensor) -> None:
-        first_pick = v.counts @ v.chosen == 0 if p.initial == "first_outcome" else None
+        first_pick = getattr(v, "outcomes", v.counts) @ v.chosen == 0 if p.initial == "first_outcome" else None
         v.anchors = getattr(s, "_anchors", p.Q0 if "Q0" in self.on else 0)
         for system in self.systems:
             v.system, v.value, v.values = system, v.systems[system] @ v.chosen, getattr(s, f"_{system}")
             learned = self._part("learning", v, p, trial)
             learned = learned if first_pick is None else torch.where(first_pick, v.utility, learned)
-            setattr(s, f"_{system}", torch.where(picked, learned, self._part("decay", v, p, trial)))
+            after = torch.where(picked, learned, self._part("decay", v, p, trial))
+            setattr(s, f"_{system}", torch.where(trial.feedback, after, v.values))
         if first_pick is not None and self.touches_all:
-            s._anchors = torch.where(picked & first_pick, v.utility, s._anchors)
+            s._anchors = torch.where(
+                trial.feedback, torch.where(picked & first_pick, v.utility, s._anchors), s._anchors
+            )
+        if hasattr(s, "_outcomes"):
+            s._outcomes = s._outcomes + (picked & trial.feedback)
         if hasattr(s, "_counts"):
             s._counts = s._counts + picked
 
