@@ -23,6 +23,7 @@ from hierarchical import tmb
 import rlpipe
 from rlpipe.config import load_config
 from rlpipe.engine import Backend
+from rlpipe.model import Likelihood
 from rlpipe.pipeline.study import Study
 
 
@@ -36,7 +37,7 @@ def fit(config, name, **settings):
 
 
 def brute_force(model, estimates):
-    likelihood, (mean, sd) = model.likelihood(), estimates["estimate"].to_numpy().reshape(2, -1)
+    likelihood, (mean, sd) = Likelihood(model), estimates["estimate"].to_numpy().reshape(2, -1)
 
     def of(subject):
         def loglik(points):
@@ -53,11 +54,18 @@ def beside_tmb(config, model):
     """TMB reads plain trials, so each sequence becomes a session and each payoff the one received."""
     coded, rows = model.trials.coded, model.layout.rows
     reward = coded["reward"].gather(rows)
-    columns = {"id": coded["unit"].gather(rows), "session": model.layout.sequences, "choice": coded["choice"].gather(rows) + 1}
+    columns = {
+        "id": coded["unit"].gather(rows),
+        "session": model.layout.sequences,
+        "choice": coded["choice"].gather(rows) + 1,
+    }
     with tempfile.TemporaryDirectory() as folder:
         pl.DataFrame(columns | {"pay1": reward, "pay2": reward}).write_csv(path := Path(folder) / "trials.csv")
         peer = tmb(path, 2)
-    wald, default = (min(fit(config, "correlated", intervals=way)[0].fits["seconds"].item() for _ in range(3)) for way in ("wald", "auto"))
+    wald, default = (
+        min(fit(config, "correlated", intervals=way)[0].fits["seconds"].item() for _ in range(3))
+        for way in ("wald", "auto")
+    )
     return f"{peer:.2f}", f"{wald:.3f}", f"{default:.3f}", f"{peer / wald:.0f}x", f"{peer / default:.0f}x"
 
 
@@ -70,16 +78,41 @@ def main(corpus, names, check, scale, with_tmb):
         results, seconds = fit(config, known["model"])
         loglik, error, status = results.fits["loglik", "loglik_error", "status"].row(0)
         gap, model, checked = loglik - known["best"], Study(load_config(config), Backend()).models[known["model"]], ""
-        reached = not results.failures and -known["tolerance"] < gap < (known["tolerance"] if known["kind"] == "both_sides" else np.inf)
+        reached = not results.failures and -known["tolerance"] < gap < (
+            known["tolerance"] if known["kind"] == "both_sides" else np.inf
+        )
         if check and "cor" not in results.estimates["kind"]:
             exact, own_error = brute_force(model, results.estimates)
-            checked = f"{loglik - exact:+.2f} ({own_error:.2f}), {abs(loglik - exact) / np.hypot(error, own_error):.1f} errors of both"
+            checked = f"{loglik - exact:+.2f} ({own_error:.2f}), {abs(loglik - exact) / error:.1f} stated errors"
         if with_tmb and known["model"] == "correlated":
             peers.append((known["set"], *beside_tmb(config, model)))
         now, then = now + seconds, then + scale * known["cpu_s_then"]
-        rows.append((name, status, f"{loglik:.2f}", f"{error:.2f}", f"{gap:+.2f}", "yes" if reached else "NO", f"{seconds:.1f}", checked))
+        rows.append(
+            (
+                name,
+                status,
+                f"{loglik:.2f}",
+                f"{error:.2f}",
+                f"{gap:+.2f}",
+                "yes" if reached else "NO",
+                f"{seconds:.1f}",
+                checked,
+            )
+        )
         print(*rows[-1], flush=True)
-    show(["Fit", "Status", "Log-likelihood", "Error", "Over the best known", "Reached", "CPU (s)", "Over brute force (its error)"], rows)
+    show(
+        [
+            "Fit",
+            "Status",
+            "Log-likelihood",
+            "Error",
+            "Over the best known",
+            "Reached",
+            "CPU (s)",
+            "Over brute force (its error)",
+        ],
+        rows,
+    )
     print(f"In all {now:.0f} s of CPU, against {then:.0f} s for release 0.1.0: {then / now:.1f} times as fast.")
     if peers:
         show(["Data", "TMB (s)", "Wald", "Default intervals", "Ratio", "Ratio, default"], peers)

@@ -20,6 +20,7 @@ Term = tuple[str, str]
 
 MAX_EFFECTS = 40
 MAX_SHARED = 400
+MAX_CROSSED = 100  # where they change within a subject, each is a column in the kernel, and time grows as their square
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ class Groups:
         owner, nested = _owners(codes, self.subjects)
         levels = pl.DataFrame({"owner": owner}).select(pl.int_range(pl.len()).over("owner")).to_numpy()[codes, 0]
         levels = levels if nested else codes
-        effects, limit = (self.own, MAX_EFFECTS) if nested else (self.shared, MAX_SHARED)
+        crossed = not _owners(self.subjects, codes)[1]
+        effects, limit = (self.own, MAX_EFFECTS) if nested else (self.shared, MAX_CROSSED if crossed else MAX_SHARED)
         group = "" if by_subject else f" | {part.group}"
         for label, values in design_matrix(part.terms, self.column, len(codes)).columns.items():
             if len(effects) + levels.max() >= limit:

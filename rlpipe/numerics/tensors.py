@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -73,3 +74,12 @@ def square_root(matrix: Tensor) -> Tensor:
 def safe_inverse(matrix: Tensor, floor: float) -> Tensor:
     """The inverse, with each eigenvalue replaced by its size, and raised to `floor`."""
     return spectral(matrix, lambda sizes: sizes.abs().clamp(min=floor).reciprocal())
+
+
+@cache
+def balanced_signs(count: int) -> Tensor:
+    """Rows of +1 and -1 with the mean and covariance of `count` standard normal variables."""
+    signs = torch.ones(1, 1, dtype=torch.float64)
+    while len(signs) < count:
+        signs = torch.kron(signs.new_tensor([[1, 1], [1, -1]]), signs)
+    return torch.cat([signs, -signs])[:, :count]

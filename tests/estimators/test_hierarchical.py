@@ -263,3 +263,19 @@ def test_subject_estimates_are_posterior_means_on_the_link_scale():
     lanes = torch.stack([a + sd * z, t + 0 * z]).expand(30, -1, -1)
     means = (evaluate(build(frame, ONE_EFFECT), lanes)[0] - z**2 / 2).softmax(1) @ (a + sd * z)
     np.testing.assert_allclose(results.subjects.filter(parameter="alpha")["estimate"], expit(means.numpy()), atol=0.005)
+
+
+@family(parameters={"alpha": rate("", 0.3), "tau": positive("", 3)}, state=lambda p: {"q": torch.zeros(2)})
+def with_a_jump(s, p, trial):
+    chosen = trial.choose(Softmax(p.tau * s.q))
+    s.q = s.q + (torch.where(p.alpha > 0.3, 0.6, 0.1) + p.alpha / 1000) * (trial.reward() - s.q) * chosen
+
+
+def test_a_likelihood_that_jumps_is_integrated_by_its_values():
+    """Its gradient shows nothing of the jump."""
+    slow, fast = (simulated_learners(n, 200, truth={"alpha": a, "tau": 5}) for n, a in ((24, 0.1), (8, 0.6)))
+    frame, name = pl.concat([slow, fast.with_columns(pl.col("id") + 24)]), f"{__file__}:with_a_jump"
+    results = fit(frame, {"tau": 5}, name, fit={"intervals": "wald"})
+    sides = evaluate(build(frame, {"tau": 5}, name), torch.tensor([[-5.0, 5.0]]).double().expand(32, -1, -1))[0].numpy()
+    best = optimize.minimize_scalar(lambda share: -logsumexp(sides, 1, [1 - share, share]).sum(), bounds=(0, 1))
+    assert results.fits["loglik"].item() == pytest.approx(-best.fun, abs=0.3)

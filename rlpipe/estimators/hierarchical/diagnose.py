@@ -119,10 +119,10 @@ def _trade_offs(fit: Combinations, found: Integrals) -> Remarks:
 
 def _undefined(fit: Combinations) -> Remarks:
     marginal = fit.profiler.marginal
-    if not marginal.coordinates.own:
+    if not marginal.coordinates.own or not marginal.stored.undefined.any():
         return _none(len(marginal.units))
     sentence = "The model is undefined for {:.1%} of the population's values, which count as having no likelihood."
-    shares = marginal.stored.undefined[marginal.slots].mean(1).tolist()
+    shares = marginal.explore(fit.profiler.best.x).undefined.view_as(marginal.slots).mean(1).tolist()
     return [[sentence.format(share)] if share > UNDEFINED else [] for share in shares]
 
 

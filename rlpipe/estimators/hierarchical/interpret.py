@@ -8,9 +8,8 @@ from torch import Tensor
 
 from rlpipe.estimators.effects import Uncertainty, effect_tables
 from rlpipe.estimators.hierarchical.combinations import Combinations
-from rlpipe.estimators.hierarchical.intervals import balanced_signs
 from rlpipe.estimators.intervals import percentile_ends, t_quantiles
-from rlpipe.numerics.tensors import square_root
+from rlpipe.numerics.tensors import balanced_signs, square_root
 
 
 def effects_of(fit: Combinations) -> dict[str, pl.DataFrame]:

@@ -1,7 +1,6 @@
 """Standard errors and 95% intervals of a hierarchical fit, for the population and for its subjects."""
 
 import math
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from rlpipe.estimators.hierarchical.marginal import Marginal
 from rlpipe.estimators.integration.stored import Integrals
 from rlpipe.estimators.intervals import FLAT_SE, Z, percentile_ends, t_quantiles
 from rlpipe.model.coordinates import Coordinates
-from rlpipe.numerics.tensors import each, identity, safe_inverse
+from rlpipe.numerics.tensors import balanced_signs, each, identity, safe_inverse
 
 AT_ONE = 0.9995
 
@@ -100,12 +99,3 @@ def subject_intervals(marginal: Marginal, x: Tensor, plausible: Tensor, found: I
     )
     reach = t_quantiles(x.new_tensor([max(1, len(averages) - 1) if q else math.inf]))
     return model.to_natural(centre[..., None] + x.new_tensor([0, -1, 1]) * reach * variance.sqrt()[..., None])
-
-
-@cache
-def balanced_signs(count: int) -> Tensor:
-    """Rows of +1 and -1 with the mean and covariance of `count` standard normal variables."""
-    signs = torch.ones(1, 1, dtype=torch.float64)
-    while len(signs) < count:
-        signs = torch.kron(signs.new_tensor([[1, 1], [1, -1]]), signs)
-    return torch.cat([signs, -signs])[:, :count]

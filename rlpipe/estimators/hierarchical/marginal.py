@@ -10,7 +10,7 @@ from torch import Tensor
 from rlpipe.estimators.hierarchical.shared import Determinant
 from rlpipe.estimators.integration.laplace import laplace, moving
 from rlpipe.estimators.integration.redraw import Subjects, first_look, redraw
-from rlpipe.estimators.integration.refine import SMOOTH, Accuracy, Plan, Review, plan, review
+from rlpipe.estimators.integration.refine import SMOOTH, Accuracy, Plan, Review, has_grown, plan, review
 from rlpipe.estimators.integration.stored import Integrals, Population, Stored
 from rlpipe.estimators.population_priors import LogPrior, population_prior
 from rlpipe.model import Likelihood
@@ -19,7 +19,8 @@ from rlpipe.numerics.tensors import each
 
 Integration = Literal["laplace", "quadrature", "importance", "none"]
 
-STATE = ("units", "weights", "draws", "floors", "determinant", "slots")  # the fields with a row for each problem
+# The fields with a row for each problem.
+STATE = ("units", "weights", "draws", "floors", "determinant", "growing", "slots")
 VARIANCE_PER_POINT = {"quadrature": 2e-7, "importance": 1e-6, "laplace": 1e-3}  # Laplace only starts from its points
 # Points are drawn under a variance that is raised by this share of what one subject's data can resolve, so that they
 # show the curvature even at a spread of zero. That adds no more than the last figure to a spread's coordinate.
@@ -38,6 +39,7 @@ class Marginal:
     draws: Tensor  # [problem]: how often it has drawn points
     floors: Tensor  # [problem, effect]: added to the spreads under which it does
     determinant: Determinant
+    growing: Tensor  # [problem, subject]: whether its last points found clearly more mass than those before
     slots: Tensor  # [problem, subject]: each one's place in `stored`, which problems may share
     stored: Stored = field(init=False)
     """Only if there are effects."""
@@ -49,11 +51,11 @@ class Marginal:
         coordinates, loadings = Coordinates.of(model), model.predictors.all_loadings.to(x).contiguous()
         floors = WIDEST_FLOOR * coordinates.scales[list(coordinates.own.components)].repeat(len(x), 1)
         state = units.clone(), x.new_ones(units.shape), 0 * units[:, 0], floors, Determinant.empty(coordinates, len(x))
-        marginal = cls(likelihood, loadings, coordinates, integration, population_prior(model), *state, units.clone())
+        marginal = cls(
+            likelihood, loadings, coordinates, integration, population_prior(model), *state, units < 0, units.clone()
+        )
         if coordinates.own:
-            marginal.stored = first_look(
-                Subjects(likelihood, units.flatten(), marginal._anchors(each(x), x), 0 * units.flatten())
-            )
+            marginal.stored = marginal.explore(x)
         return marginal
 
     @property
@@ -62,6 +64,11 @@ class Marginal:
         if not self.coordinates.own:
             return self.loadings[:, :, 0].numel() + 1
         return int(self.stored.counts[self.slots].sum()) * self.stored.slopes[0].numel() // len(self.slots)
+
+    def explore(self, x: Tensor) -> Stored:
+        """Each problem's subjects, at points from its population x alone."""
+        units = self.units.flatten()
+        return first_look(Subjects(self.likelihood, units, self._anchors(each(x), x), 0 * units))
 
     def copies(self, problems: Tensor, coordinates: Coordinates | None = None) -> "Marginal":
         """New problems, which start as these are now."""
@@ -157,7 +164,7 @@ class Marginal:
                 self.review(problems, x),
                 Accuracy(VARIANCE_PER_POINT[self.integration], slack[:, None], drift),
             )
-            wanted = plan(self.stored, self.slots[problems], found, accuracy)
+            wanted = plan(self.stored, self.slots[problems], found, accuracy, self.growing[problems])
             if not (settled := ~wanted.stale.any(1)).all():
                 self._draw(problems, x, wanted)
             if self.integration != "laplace":
@@ -181,7 +188,9 @@ class Marginal:
         rows, subjects = stale.nonzero().T
         places, anchor = (problems[rows], subjects), self._anchors(problems, x).among(stale.flatten())
         some = Subjects(self.likelihood, self.units[places], anchor, self.draws[places[0]])
-        self._store(places, redraw(some, self.stored, slots[stale], wanted.own[stale], wanted.defence[stale]))
+        old = self.stored
+        self._store(places, redraw(some, old, slots, wanted))
+        self.growing[places] = has_grown(old, slots[stale], self.stored, self.slots[places], anchor)
 
     def _curvature(self, problems: Tensor) -> Tensor:
         """[problem, effect]: of the subjects' likelihoods, on average."""

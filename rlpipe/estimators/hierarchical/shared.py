@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from rlpipe.model.coordinates import Coordinates
-from rlpipe.numerics.tensors import identity, positive_part
+from rlpipe.numerics.tensors import balanced_signs, identity, positive_part
 
 Natural = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 """From problems, terms and factors to the subjects' log integral and its gradient in the last two."""
 
-STEP = 0.3  # in standard deviations of the effects
+STEP = 0.1  # in standard deviations of the effects
+MOST_PROBES = 16
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,11 @@ class Determinant:
         curvature = positive_part(slopes)
 
         # The determinant's change with the curvature is a sum of third derivatives along the posterior's axes.
-        axes = STEP * torch.linalg.solve_triangular(_root(shared, curvature), shared.mT, upper=False)
-        around = gradients(smooth, torch.cat([0 * axes[:, :1], axes, -axes], 1))
-        bends = [(own[:, 1:].sum(1) - 2 * m * own[:, 0]).nan_to_num(0, 0, 0) / (2 * STEP**2) for own in around]
+        # Signed sums of the axes give the same sum: exactly with as many sums as axes, and nearly so with fewer.
+        signs = balanced_signs(m)[: min(MOST_PROBES, len(balanced_signs(m)) // 2)].to(x)
+        moves = STEP * signs @ torch.linalg.solve_triangular(_root(shared, curvature), shared.mT, upper=False)
+        around = gradients(smooth, torch.cat([0 * moves[:, :1], moves, -moves], 1))
+        bends = [(own[:, 1:].mean(1) - own[:, 0]).nan_to_num(0, 0, 0) / STEP**2 for own in around]
         return cls(x, curvature, bends[0], bends[1], -(bends[0] * terms).sum(1) - (bends[1] * own).sum((1, 2)))
 
 

@@ -1,10 +1,12 @@
 """Fit each subject's next proposal to the posterior that its stored points show."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rlpipe.engine import LANES
 from rlpipe.estimators.integration.peaks import climb
 from rlpipe.estimators.integration.placement import Placement
 from rlpipe.estimators.integration.proposal import MANY_EFFECTS, MIXTURE_SIZES, PEAKS, Proposal, columns, least_points
@@ -28,8 +30,8 @@ class Effort(NamedTuple):
     """How many blocks its own components have."""
     defence: Tensor
     """How many the population has."""
-    starts: Tensor
-    """[subject, start, effect]: where to look for peaks, beside as many places within its posterior."""
+    guesses: Callable[[Tensor], Tensor]
+    """For some subjects, where else to look for peaks [subject, guess, effect]."""
 
 
 class Sample(NamedTuple):
@@ -90,10 +92,9 @@ def propose(
         if len(some := (sizes == size).nonzero()[:, 0]):
             _split(proposal, sample, some, size, lost[some])
     if len(some := ((sizes > 1) & (lost | (roughness > VERY_ROUGH))).nonzero()[:, 0]):
-        n_starts, known = effort.starts.shape[1], Proposal(*(part[some] for part in proposal))
-        starts = torch.cat([sample.resample(weights, some, n_starts)[0], effort.starts[some]], 1)
-        shapes = torch.stack([covariance[some], eye.expand(len(some), -1, -1)], 1).repeat_interleave(n_starts, 1)
-        peaks = climb(likelihood, units[some], population.among(some), starts, shapes, known, (total + now.level)[some])
+        known, inside = Proposal(*(part[some] for part in proposal)), sample.resample(weights, some, LANES // 2)[0]
+        places = inside, covariance[some], effort.guesses(some)
+        peaks = climb(likelihood, units[some], population.among(some), *places, known, (total + now.level)[some])
         proposal.means[some, PEAKS], proposal.roots[some, PEAKS] = peaks.means, peaks.roots
         proposal.counts[some, PEAKS] = peaks.worthy * (effort.own[some] // sizes[some]).clamp(min=1)[:, None]
     return proposal

@@ -18,19 +18,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from rlpipe.engine import LANES
 from rlpipe.estimators.integration.proposal import MANY_EFFECTS, Points, least_points
 from rlpipe.estimators.integration.stored import Population, Stored, variance
 from rlpipe.model import Likelihood
 from rlpipe.numerics.blocks import Blocks
 from rlpipe.numerics.tensors import each, eigen, identity, root_and_inverse, symmetric, transform
 
-MOST_PINNING = 1000.0  # P over R. Pinning removes bias and adds noise, so it is one over the integral's error
-EDGE_PINNING = 1000.0  # Stein's identity fails where the likelihood ends or jumps, so there the points must stay put
+MOST_PINNING = 1e4  # P over R. Pinning removes bias and adds noise, so it is one over the integral's error
+EDGE_PINNING = 1000.0  # Stein's identity fails where the likelihood ends, so there the points must stay put
 LOST = 0.02  # if weights must be tempered further than this, their gradients describe no posterior
 STEEPEST = 1e3  # a gradient in standard units; a cliff would cost every digit
 LONGEST_STEP = 2.0  # of the mean, in posterior standard deviations
 WILDEST_SLOPE = 10.0  # in a coefficient with no effect, in standard deviations of that slope
-CURVATURE_POINTS = 32  # shared between the coefficients with no effect, though each gets at least 8
+FEW_WITHOUT_EFFECTS = 3  # each such coefficient costs a pass over the points; past this, over a few of them
 CURVATURE_STEP = 1e-4
 NO_LIKELIHOOD = -1e300  # finite, so that a subject with no other point still has weights
 
@@ -72,7 +73,14 @@ def explore(likelihood: Likelihood, units: Tensor, anchor: Population, points: P
     )
     unknown = zeros[:, 0, 0]
     return _stored(
-        anchor, points, _logs(values, points), kernels, unknown, unknown[:, None].repeat(1, 2), unknown, unknown
+        anchor,
+        points,
+        _logs(values, points),
+        kernels,
+        unknown,
+        unknown[:, None].repeat(1, 2),
+        unknown,
+        _undefined(points, values),
     )
 
 
@@ -90,38 +98,51 @@ def measure(likelihood: Likelihood, units: Tensor, anchor: Population, points: P
     shape, power = blocks.tempered(logs, weights, least_points(q))
     fit = _regress(blocks, data, shape, q)
     unexplained = fit.unexplained * power[:, None, None]
-    lost = (power < LOST * (q <= MANY_EFFECTS)).to(power)
-    roughness = ((fit.root.mT.bmm(unexplained[:, :q, :q]) * fit.root.mT).sum((1, 2)) * power / q).maximum(lost)
+    share, control = _control(blocks, weights, points.control)
+    noise, lost = variance(blocks, weights, control, q), (power < LOST * (q <= MANY_EFFECTS)).to(power)
+    doubt = unexplained[:, :q, :q] + (_unseen(fit, noise) * (power == 1)[:, None]).diag_embed()
+    roughness = ((fit.root.mT.bmm(doubt) * fit.root.mT).sum((1, 2)) * power / q).maximum(lost)
 
     curvature = unexplained.clone()
     curvature[:, :, :q] -= fit.response
     if gradient.shape[1] > q:
-        size = max(8, CURVATURE_POINTS // (gradient.shape[1] - q) // 8 * 8)
-        block, point = blocks.resample(shape, each(units), size)
-        some = coefficients[block, :, point].mT, gradient[block, q:, point].mT
-        curvature[:, q:, q:], curvature[:, :q, q:] = _bends(likelihood, units, *some), curvature[:, q:, :q].mT
+        curvature[:, q:, q:] = _bends(likelihood, units, blocks, coefficients, gradient[:, q:], shape)
+        curvature[:, :q, q:] = curvature[:, q:, :q].mT
     edges = EDGE_PINNING * (blocks.total(points.control * undefined) + lost)
-    share, control = _control(blocks, weights, points.control)
-    noise = variance(blocks, weights, control, q)
-    pin = unexplained[:, :q, :q] * noise.rsqrt().clamp(max=MOST_PINNING)[:, None, None]
+    pin = doubt * noise.rsqrt().clamp(max=MOST_PINNING)[:, None, None]
     kernels = _kernels(blocks, data, fit, symmetric(curvature), pin, edges)
 
     logs -= (share * blocks.total(points.control).log())[owners, None]
-    nowhere = blocks.total(blocks.softmax(points.log_weights)[0] * undefined) if undefined.any() else 0 * noise
-    return _stored(anchor, points, logs, kernels, roughness, control, noise, nowhere)
+    return _stored(anchor, points, logs, kernels, roughness, control, noise, _undefined(points, values))
+
+
+def _undefined(points: Points, values: Tensor) -> Tensor:
+    blocks, undefined = points.blocks, ~(values < math.inf)
+    return blocks.total((blocks.softmax(points.log_weights)[0] if undefined.any() else points.control) * undefined)
 
 
 def _logs(values: Tensor, points: Points) -> Tensor:
     return (values + points.log_weights).nan_to_num_(NO_LIKELIHOOD, NO_LIKELIHOOD, NO_LIKELIHOOD)
 
 
-def _bends(likelihood: Likelihood, units: Tensor, points: Tensor, gradient: Tensor) -> Tensor:
-    """The mean curvature in the last coefficients, from their `gradient` at [subject, coefficient, point]."""
+def _bends(
+    likelihood: Likelihood, units: Tensor, blocks: Blocks, points: Tensor, gradient: Tensor, weights: Tensor
+) -> Tensor:
+    """The mean curvature in the last coefficients, from their `gradient` at `points` [block, coefficient, point]."""
     n_coefficients, count = points.shape[1], gradient.shape[1]
-    steps = CURVATURE_STEP / gradient.square().mean(2).sqrt().clamp(min=1)
-    moved = points[:, :, None] + pad(steps.diag_embed(), (0, 0, n_coefficients - count, 0))[..., None]
-    after = likelihood(units, moved.flatten(2))[1][:, -count:].unflatten(2, (count, -1))
-    return (gradient[:, :, None] - after).nan_to_num_(0, 0, 0).mean(3) / steps[:, None]
+    if count > FEW_WITHOUT_EFFECTS:
+        block, point = blocks.resample(weights, each(units), LANES)
+        points, gradient, blocks = (
+            points[block, :, point].mT,
+            gradient[block, :, point].mT,
+            Blocks.of(torch.ones_like(units)),
+        )
+        weights = torch.full_like(points[:, 0], 1 / LANES)
+    steps = CURVATURE_STEP / blocks.sum((gradient.square() * weights[:, None]).sum(2)).sqrt().clamp(min=1)
+    moved = points[:, :, None] + pad(steps.diag_embed(), (0, 0, n_coefficients - count, 0))[blocks.owners, :, :, None]
+    after = likelihood(units[blocks.owners], moved.flatten(2))[1][:, -count:].unflatten(2, (count, -1))
+    change = (gradient[:, :, None] - after).nan_to_num_(0, 0, 0).clamp_(-1e8, 1e8).mul_(weights[:, None, None])
+    return blocks.sum(change.sum(3)) / steps[:, None]
 
 
 def _regress(blocks: Blocks, data: Tensor, weights: Tensor, q: int) -> Regression:
@@ -132,6 +153,18 @@ def _regress(blocks: Blocks, data: Tensor, weights: Tensor, q: int) -> Regressio
     explained = moments[:, q:, :q].bmm(inverse)
     unexplained = torch.baddbmm(moments[:, q:, q:], explained, explained.mT, alpha=-1)
     return Regression(mean[:, :q], root, inverse, mean[:, q:], explained.bmm(inverse.mT), unexplained)
+
+
+def _unseen(fit: Regression, noise: Tensor) -> Tensor:
+    """[subject, effect]: how far Stein's identity fails beyond its `noise`, as the variance of a gradient.
+
+    It does where the likelihood jumps, or falls off a cliff so narrow that no point lies on it.
+    """
+    q = fit.root.shape[1]
+    implied = torch.baddbmm(fit.root, fit.response[:, :q], fit.root, alpha=-1)
+    misfit = torch.cat([fit.gradient[:, :q] - fit.centre, fit.inverse - implied], 2).square().sum(2)
+    size = fit.inverse.square().sum(2) + fit.unexplained.diagonal(0, 1, 2)[:, :q]
+    return (misfit - 10 * (q + 1) * noise[:, None] * size).relu()
 
 
 def _kernels(blocks: Blocks, data: Tensor, fit: Regression, curvature: Tensor, pin: Tensor, edges: Tensor) -> Kernels:
@@ -206,6 +239,7 @@ def _stored(anchor: Population, points: Points, logs: Tensor, kernels: Kernels, 
         points.blocks.counts,
         points.own,
         anchor.mean,
+        whiten,
         slope.mT.bmm(back)[:, 0],
         back.mT.bmm(curvature).bmm(back),
         anchor.coefficients(inverse.bmm(inverse.mT.bmm(slope[:, :q])))[:, :, 0],

@@ -30,16 +30,24 @@ def climb(
     likelihood: Likelihood,
     units: Tensor,
     population: Population,
-    starts: Tensor,
-    shapes: Tensor,
+    inside: Tensor,
+    covariance: Tensor,
+    guesses: Tensor,
     known: Proposal,
     integral: Tensor,
 ) -> Peaks:
     """The two peaks that the `known` components cover worst, with the curvature there.
 
-    `starts` [subject, start, effect] each have a covariance in `shapes`. `integral` is the log integral so far.
+    Climbs start from points `inside` the posterior [subject, point, effect], which has this `covariance`, and from as
+    many of the `guesses`: the highest that lie outside it. `integral` is the log integral so far.
     """
-    q, rows = starts.shape[2], each(units)
+    (_, count, q), rows = inside.shape, each(units)
+    heights = likelihood.values(units, population.coefficients(guesses.mT)) - guesses.square().sum(2) / 2
+    gaps = guesses - inside.mean(1, keepdim=True)
+    near = (gaps / covariance.diagonal(0, 1, 2).sqrt()[:, None]).abs().amax(2) < 2
+    best = heights.nan_to_num(-math.inf, -math.inf, -math.inf).masked_fill(near, -math.inf).topk(count, 1).indices
+    starts = torch.cat([inside, guesses[rows[:, None], best]], 1)
+    shapes = torch.stack([covariance, identity(q, covariance).expand_as(covariance)], 1).repeat_interleave(count, 1)
 
     def posterior(subjects: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         own = population.among(subjects)

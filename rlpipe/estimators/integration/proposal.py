@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlpipe.engine import LANES
 from rlpipe.numerics.blocks import Blocks
 from rlpipe.numerics.lattice import RESOLUTION, lattice
 from rlpipe.numerics.tensors import identity, transform
@@ -48,9 +47,9 @@ class Shifts(NamedTuple):
         return cls(torch.addcmul(first, stride, draws[:, None, None]))
 
     def starts(self) -> Tensor:
-        """[subject, point, effect]: a few points from around the population."""
+        """[subject, point, effect]: some points from around the population."""
         rule = lattice(self.values.shape[2], self.values.device)
-        return rule.quantiles[self.values[:, -LANES // 2 :] % RESOLUTION] / rule.scale
+        return rule.quantiles[self.values[:, -16:] % RESOLUTION] / rule.scale
 
 
 class Points(NamedTuple):

@@ -9,12 +9,14 @@ from torch import Tensor
 from rlpipe.estimators.integration.adapt import Effort, propose
 from rlpipe.estimators.integration.measure import explore, measure
 from rlpipe.estimators.integration.proposal import Proposal, Shifts
+from rlpipe.estimators.integration.refine import Plan
 from rlpipe.estimators.integration.stored import VALUES_AT_ONCE, Population, Stored, chunks
 from rlpipe.model import Likelihood
 from rlpipe.numerics.lattice import lattice
 
 EXPLORING_POINTS = {1: 64, 2: 128}
 MOST_EXPLORING_POINTS = 256
+N_PEERS = 48
 ROOM = 8 * VALUES_AT_ONCE  # the kernel and the search for peaks gain from more subjects than the cache holds
 
 
@@ -45,14 +47,25 @@ def first_look(subjects: Subjects) -> Stored:
     return Stored.joined(parts)
 
 
-def redraw(subjects: Subjects, stored: Stored, slots: Tensor, own: Tensor, defence: Tensor) -> list[Stored]:
-    """In runs of subjects. `slots` are their present places in `stored`, and the last two are numbers of blocks."""
+def redraw(subjects: Subjects, stored: Stored, slots: Tensor, wanted: Plan) -> list[Stored]:
+    """The stale ones among `slots` [problem, subject] of `stored`, in runs. `subjects` are those."""
+    (rows, columns), peers, slots = wanted.stale.nonzero().T, slots, slots[wanted.stale]
+    own, defence = wanted.own[wanted.stale], wanted.defence[wanted.stale]
     parts, n_others = [], subjects.anchor.mean.shape[1] - subjects.anchor.factor.shape[1]
     for some in chunks((own + defence + stored.counts[slots] + n_others) * stored.slopes[0].numel(), ROOM):
         likelihood, units, anchor = subjects.among(some)
         shifts = subjects.shifts(some)
-        proposal = propose(
-            likelihood, units, stored, slots[some], anchor, Effort(own[some], defence[some], shifts.starts())
-        )
+
+        def guesses(few: Tensor, some: slice = some, anchor: Population = anchor, shifts: Shifts = shifts) -> Tensor:
+            """Where other subjects are, since a ridge that one lies on is often everyone's; then anywhere."""
+            first = columns[some][few] + N_PEERS * subjects.draws[some][few]
+            others = peers[
+                rows[some][few, None], (first[:, None] + torch.arange(N_PEERS, device=few.device)) % peers.shape[1]
+            ]
+            offsets = (stored.centre[others] - stored.anchor[others])[:, :, : anchor.factor.shape[1]]
+            standard = torch.linalg.solve_triangular(anchor.factor[few], offsets.mT, upper=False).mT
+            return torch.cat([standard, shifts.starts()[few]], 1)
+
+        proposal = propose(likelihood, units, stored, slots[some], anchor, Effort(own[some], defence[some], guesses))
         parts.append(measure(likelihood, units, anchor, proposal.draw(shifts)))
     return parts

@@ -27,6 +27,7 @@ from rlpipe.engine import capacity
 from rlpipe.numerics.blocks import Blocks
 from rlpipe.numerics.tensors import identity, root_and_inverse, transform
 
+LARGE_MATRIX = 64  # from so many coefficients, gathering subjects' curvatures costs more than a loop over them
 VALUES_AT_ONCE = 2**18  # keeps the arrays over points within the cache
 
 
@@ -75,6 +76,7 @@ class Reweighted(NamedTuple):
     force: Tensor
     """[subject, coefficient, 1]: the mean slope at the population's mean."""
     curvature: Tensor
+    """[subject, coefficient, effect]"""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Stored:
     own: Tensor
     """Of the blocks that are not the population's."""
     anchor: Tensor
+    whiten: Tensor
+    """The inverse of the anchor's factor."""
     slope: Tensor
     curvature: Tensor
     centre: Tensor
@@ -121,14 +125,18 @@ class Stored:
         return Stored(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Stored)))
 
     def chunks(self, subjects: Tensor) -> list[slice]:
-        return chunks(self.counts[subjects] * self.slopes[0].numel() + self.curvature[0].numel())
+        return chunks(self.counts[subjects] * self.slopes[0].numel())
+
+    def _pull(self, subjects: Tensor, shift: Tensor) -> Tensor:
+        if shift.shape[1] < LARGE_MATRIX:
+            return self.curvature[subjects].bmm(shift)
+        return torch.stack([self.curvature[own] @ move for own, move in zip(subjects.tolist(), shift, strict=True)])
 
     def reweighted(self, subjects: Tensor, population: Population) -> Reweighted:
         factor, q = population.factor, population.factor.shape[1]
         shift, slope = (population.mean - self.anchor[subjects])[:, :, None], self.slope[subjects, :, None]
-        curvature = self.curvature[subjects]
-        force = torch.baddbmm(slope, curvature, shift, alpha=-1)
-        precision = torch.baddbmm(identity(q, factor), factor.mT, curvature[:, :q, :q].bmm(factor))
+        curvature, force = self.curvature[:, :, :q][subjects], slope - self._pull(subjects, shift)
+        precision = torch.baddbmm(identity(q, factor), factor.mT, curvature[:, :q].bmm(factor))
         root, inverse = root_and_inverse(precision)
         spread = factor.bmm(inverse)
         blur = spread.bmm(spread.mT)
@@ -163,9 +171,9 @@ class Stored:
         mean = moments[:, :1, 1:].mT
         scatter = torch.baddbmm(moments[:, 1:, 1 : 1 + q], mean[:, :q], mean[:, :q].mT, alpha=-1)
 
-        force, held = force + mean, curvature[:, :, :q].bmm(blur)
+        force, held = force + mean, curvature.bmm(blur)
         by_mean, through = torch.baddbmm(force, held, force[:, :q], alpha=-1), identity(q, blur) - held[:, :q]
-        by_covariance = through.bmm(torch.baddbmm(curvature[:, :q, :q], scatter, through.mT, beta=-1))
+        by_covariance = through.bmm(torch.baddbmm(curvature[:, :q], scatter, through.mT, beta=-1))
         by_factor = by_covariance.baddbmm_(by_mean[:, :q], by_mean[:, :q].mT).bmm(population.factor)
         centre[:, :q] += blur.bmm(mean[:, :q])
         covariance = torch.baddbmm(blur, blur.bmm(scatter), blur)
