@@ -8,8 +8,11 @@ import torch
 from torch.nn import functional
 
 from rlpipe.engine import Backend, Eager, Fused, Program, Sequences, engine_for
+from rlpipe.engine.cuda import to_ptx
 from rlpipe.engine.graph import Graph
+from rlpipe.engine.kernel import emit
 from rlpipe.engine.schedule import split_logarithms
+from rlpipe.engine.tracer import trace
 
 WEIGHTS = torch.tensor([[0.7, 0.3, 0.1], [0.2, -0.5, 0.9]], dtype=torch.float64)
 
@@ -86,6 +89,13 @@ def test_value_and_gradient_equal_eager(name):
     found = Fused(program, Backend(), differentiate=True).likelihood(data, torch.arange(6), coefficients)
     expected = Eager(program).likelihood(data, torch.arange(6), coefficients)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_ptx_is_generated_with_no_calls_out(name):
+    program = program_of(OPERATIONS[name])
+    ptx = to_ptx(emit(program, trace(program, differentiate=True), 1, "gradient"))
+    assert ".entry launch(" in ptx and ".extern" not in ptx
 
 
 @pytest.mark.parametrize("function", [torch.exp, torch.log, torch.log1p, torch.expm1, torch.tanh, torch.erfc])
