@@ -40,9 +40,11 @@ generated: $(INSTALLED)
 	$(BIN)/python -c "from rlpipe.reporting.catalogue import *; print(catalogue_markdown(), end='')" > docs/families.md
 	$(BIN)/python -c "from pathlib import Path; from rlpipe.reporting.catalogue import *; p = Path('docs/results.md'); p.write_text(with_tables(p.read_text()))"
 
-# The figures in docs/validation.md. `studies` takes five minutes of CPU, and `calibration` about an hour.
+# The figures in docs/validation.md. `studies` takes about half an hour of CPU, and `calibration` about an hour.
 studies: $(INSTALLED)
 	$(BIN)/python benchmarks/studies.py
+	$(BIN)/python benchmarks/nulls.py
+	RLPIPE_POPULATIONS=200 $(BIN)/pytest -q tests/estimators/test_mixed_populations.py
 
 calibration: $(INSTALLED)
 	$(BIN)/python benchmarks/recover_families.py

@@ -27,7 +27,9 @@ def marginal_loglik(loglik, mean, sd, seed):
     def weigh(points):
         return loglik(mean + sd * points) - (points**2).sum(1) / 2
 
-    waves = [(np.zeros((1, d)), WIDER * np.eye(d)[None], FIRST)]
+    # A vast population needs points in the middle of the link's range too.
+    middle = np.where(sd > 12, -mean / sd, 0), np.diag(np.where(sd > 12, 3 / sd, 1))
+    waves = [(np.stack([np.zeros(d), middle[0]]), np.stack([WIDER * np.eye(d), middle[1]]), FIRST // 2)]
     points = around(*waves[0])
     heights, cover = weigh(points), _density(points, *waves[0])
     for _ in range(WAVES):
@@ -37,7 +39,7 @@ def marginal_loglik(loglik, mean, sd, seed):
         points, heights = np.r_[points, new], np.r_[heights, weigh(new)]
 
     # Fresh points, twice, so that the estimate owes nothing to what guided the kernels.
-    waves = [(*waves[0][:2], FIRST // 2), (*waves[-1][:2], 64), (*_kernels(points, heights - cover, rng), 256)]
+    waves = [(*waves[0][:2], FIRST // 4), (*waves[-1][:2], 64), (*_kernels(points, heights - cover, rng), 256)]
     samples = (np.concatenate([around(*wave) for wave in waves]) for _ in range(2))
     first, second = (logsumexp(weigh(points) - _cover(points, waves)) for points in samples)
     return np.logaddexp(first, second) - np.log(2), abs(np.tanh((first - second) / 2))

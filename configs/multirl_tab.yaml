@@ -8,9 +8,6 @@ data:
   layout: multirl
   columns: {shown: [L_choice, R_choice], reward: [L_reward, R_reward], choice: Sub_Choose}
 
-# Most learning rates here lie on zero, so no normal population describes them.
-fit: {method: mle}
-
 models:
   td:
     family: td

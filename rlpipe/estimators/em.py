@@ -12,11 +12,12 @@ from rlpipe.errors import InputError
 from rlpipe.estimators.individual.cells import check_intervals, check_subject_effects_only
 from rlpipe.estimators.intervals import FLAT_SE, t_quantiles
 from rlpipe.estimators.result import Estimates, column, quantities
+from rlpipe.estimators.subjects import posterior_noise
 from rlpipe.model import Likelihood, Model
 from rlpipe.model.coordinates import Coordinates
 from rlpipe.numerics.multistart import search_globally
 from rlpipe.numerics.optimise import maximise, probe
-from rlpipe.numerics.tensors import each, eigen, identity, safe_inverse
+from rlpipe.numerics.tensors import each, eigen, identity, safe_inverse, square_root
 
 MAX_ITERATIONS = 1000
 TOLERANCE = 1e-4  # of the change in a mean or in the covariance's factor, in usual spreads
@@ -95,6 +96,10 @@ class Population:
         self.fixed[sets], self.mean[sets], self.factor[sets] = fixed, mean, factor
         return change.abs().amax((1, 2))
 
+    def sample(self, noise: Tensor) -> Tensor:
+        """Draws [subject, effect, draw] from the first data set's posteriors."""
+        return self.modes[0, :, :, None] + self.factor[0] @ square_root(self.posterior[0]) @ noise.to(self.factor)
+
     def settle(self) -> Tensor:
         """Alternate the steps, and say which data sets came to rest."""
         live = each(self.units)
@@ -127,6 +132,7 @@ def fit_em(model: Model, likelihood: Likelihood, settings: Fit, seed: int) -> Es
         table,
         subjects,
         torch.nn.functional.pad(population.modes, population.padding),
+        posteriors=population.sample(posterior_noise(model)) if likelihood.n_sets == 1 else None,
         subject_logliks=population.logliks,
     )
 

@@ -43,8 +43,8 @@ class Estimates:
     """[data set, subject, free parameter, (estimate, lower, upper)], on the natural scale."""
     coefficients: Tensor
     """[data set, subject, coefficient]"""
-    covariances: Tensor | None = None
-    """[data set, subject, coefficient, coefficient]: of each one's posterior within a fitted population."""
+    posteriors: Tensor | None = None
+    """[subject, effect, draw]: from each one's posterior within the population, if there is just one data set."""
     subject_logliks: Tensor | None = None
     """[data set, subject]: each one's part of the log-likelihood. Models are compared by these."""
     subject_fits: pl.DataFrame | None = None

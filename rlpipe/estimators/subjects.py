@@ -9,6 +9,14 @@ from rlpipe.estimators.intervals import Z
 from rlpipe.estimators.result import column
 from rlpipe.model import Likelihood, Model
 
+POSTERIOR_DRAWS = 64  # of each subject, which are kept for replay
+
+
+def posterior_noise(model: Model) -> Tensor:
+    """Standard normal numbers [subject, effect, draw] in mirrored pairs, the same in every fit."""
+    shape = len(model.subjects), len(model.predictors.effects), POSTERIOR_DRAWS // 2, 1
+    return torch.from_numpy(np.random.default_rng(0).standard_normal(shape) * [1, -1]).flatten(2)
+
 
 def subject_tables(likelihood: Likelihood, mean: Tensor, covariance: Tensor) -> dict[str, pl.DataFrame]:
     """From the mean and covariance of each subject's coefficients."""

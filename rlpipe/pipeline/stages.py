@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
+import torch
 
 from rlpipe.engine import Backend
-from rlpipe.estimators import ESTIMATORS
 from rlpipe.estimators.effort import Job
 from rlpipe.pipeline.fits import FitPlan
 from rlpipe.pipeline.folder.saved_fits import SavedFits
@@ -30,7 +30,9 @@ def fit_stage(
     tables = _over_models(_fit(plan, keys, store, place, terminal))
     tables |= _over_models(_one_step(study, tables))
     evidence = tables.pop("evidence", pl.DataFrame())
-    return tables | (plan.comparison.tables(tables["fits"], evidence) if plan.comparison else {})
+    return tables | (
+        plan.comparison.tables(tables["fits"], evidence, tables.get("clustering")) if plan.comparison else {}
+    )
 
 
 def simulate_stage(study: Study, earlier: Results, terminal: Terminal) -> Tables:
@@ -68,20 +70,21 @@ def _titles(names: Collection[str]) -> dict[str, str]:
 def _simulate(study: Study, earlier: Results, terminal: Terminal) -> ByModel:
     # Its own seed, so that simulation n does not share its draws with recovery's replicate n.
     asked, seed = study.config.simulate, ~study.config.seed
-    coefficients, estimates = earlier.coefficients, earlier.estimates
+    coefficients, posteriors = earlier.coefficients, earlier.posteriors if "posteriors" in earlier else None
     for name, title in _titles(study.models).items():
-        fitted = _fitted(study, name, coefficients, estimates)
+        fitted = _fitted(study, name, coefficients, posteriors)
         with terminal.progress(f"Simulating {title}", asked.n_sim) as advance:
             yield name, replay_tables(fitted, study.task_for(name), asked, seed, advance)
 
 
 def _one_step(study: Study, tables: Tables) -> ByModel:
     for name in study.checked_one_step:
-        fitted = _fitted(study, name, tables["coefficients"], tables["estimates"])
+        fitted = _fitted(study, name, tables["coefficients"], tables.get("posteriors"))
         yield name, one_step_tables(fitted, study.config.simulate.by or (), ~study.config.seed)
 
 
-def _fitted(study: Study, name: str, coefficients: pl.DataFrame, estimates: pl.DataFrame) -> Fitted:
-    model, alone = study.models[name], ESTIMATORS[study.config.fit_of(name).method].alone
-    own = fitted_coefficients(model, coefficients.filter(model=name))
-    return Fitted(model, own, None if alone else estimates.filter(model=name))
+def _fitted(study: Study, name: str, coefficients: pl.DataFrame, posteriors: pl.DataFrame | None) -> Fitted:
+    model, draws = study.models[name], None
+    if posteriors is not None and len(own := posteriors.filter(model=name)):
+        draws = torch.tensor(own["value"].to_numpy()).view(len(model.subjects), len(model.predictors.effects), -1)
+    return Fitted(model, fitted_coefficients(model, coefficients.filter(model=name)), draws)

@@ -21,7 +21,12 @@ TOTALS = {
     "difference": "Difference",
     "se": "SE",
 }
-REFERENCES = {"chi-square": "chi-square", "mixture": "50:50 mixture", "conservative": "chi-square, conservative"}
+REFERENCES = {
+    "chi-square": "chi-square",
+    "mixture": "50:50 mixture",
+    "conservative": "chi-square, conservative",
+    "clustered": "F, clustered by subject",
+}
 CLEAR = 2  # standard errors
 # How far a larger model may fall behind one within it: by a search's error, or by that of the integrals.
 SEARCH_SLIP, INTEGRAL_SLIP = 0.01, 0.5
@@ -128,6 +133,10 @@ def paragraph(results: Results) -> str:
         text += " Nested models were compared by likelihood-ratio tests, against the chi-square distribution."
         if "mixture" in used:
             text += " For one spread of zero, the reference was an equal mixture of two (Stram & Lee, 1994)."
+        if "clustered" in used:
+            text += (
+                " Tests of fixed terms were scaled for clustering by subject, and referred to F (Rao & Scott, 1984)."
+            )
         if "conservative" in used:
             text += " Tests marked conservative were not corrected for a null hypothesis on a boundary."
     return text

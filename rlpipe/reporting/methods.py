@@ -117,10 +117,7 @@ def _one_step(view: View) -> str:
 def _players(view: View) -> str:
     if view.alone or view.about["integration"] == "none":
         return "Subjects played at their estimates."
-    return (
-        "Each time, every subject's effects were drawn from a normal approximation to their posterior, with the "
-        "population held at its estimates."
-    )
+    return "Each time, every subject's effects were drawn from their posterior."
 
 
 def _recovery(pair: View) -> str:

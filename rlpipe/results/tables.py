@@ -65,6 +65,15 @@ DECLARED = {
         "subject parameter term": "`Intercept` includes every term that is constant within the subject",
         "estimate": "The coefficient, on the link scale",
     }, by_part=True),
+    "posteriors": Table("fit", "draw of a subject's effects within a fitted population, at which replay plays", {
+        "subject parameter term": "As in `coefficients`",
+        "draw value": "Which of the subject's 64 draws it is, and its value on the link scale",
+    }, by_part=True),
+    "clustering": Table("fit", "fixed term, with `hierarchical` and its default intervals", {
+        "parameter term": "As in `estimates`",
+        "inflation degrees": "The [clustered standard error](estimation.md#intervals) over the plain one, and its "
+        "degrees of freedom",
+    }, by_part=True),
     "trace": Table("fit", "trial, with the state before it and the family's other values as further columns", {
         "subject session trial": "Which trial it is",
         "p loglik": "The response's probability and log-likelihood at the subject's estimates. An unscored trial has "

@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 import torch
 from scipy import stats
-from support import build, fit, simulated_learners
+from support import build, fit, simulated_learners, study
 
+import rlpipe
 from rlpipe.config import Fit
 from rlpipe.estimators import fit_hierarchical
 from rlpipe.model import Likelihood
@@ -52,3 +53,14 @@ def test_a_true_null_is_rarely_rejected_though_the_formula_lacks_an_effect(formu
     assert default_rate == pytest.approx(0.05, abs=0.03)
     assert plain_rate > 0.2
     assert default.fits["detail"].str.contains(advice, literal=True).sum() > 0.8 * n_sets
+
+
+def test_a_likelihood_ratio_test_agrees_with_the_terms_own():
+    """Without a subject effect, the plain statistic would call the difference between two random halves certain."""
+    frame = simulated_learners(30, 300, truth={"tau": {"value": 3, "sd": 0.7}}).with_columns(half=pl.col("id") % 2 == 0)
+    config = study(frame, {"alpha": "~ 1", "tau": "~ half"})
+    config["models"]["plain"] = {"family": "bandit2arm_delta", "parameters": {"alpha": "~ 1", "tau": "~ 1"}}
+    results = rlpipe.fit(config, save=False)
+    test = results.ratio_tests.row(0, named=True)
+    assert (test["reference"], test["p"]) == ("clustered", pytest.approx(results.contrasts["p"].item(), rel=0.1))
+    assert stats.chi2.sf(test["statistic"], 1) < test["p"] / 5

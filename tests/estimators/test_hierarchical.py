@@ -279,3 +279,10 @@ def test_a_likelihood_that_jumps_is_integrated_by_its_values():
     sides = evaluate(build(frame, {"tau": 5}, name), torch.tensor([[-5.0, 5.0]]).double().expand(32, -1, -1))[0].numpy()
     best = optimize.minimize_scalar(lambda share: -logsumexp(sides, 1, [1 - share, share]).sum(), bounds=(0, 1))
     assert results.fits["loglik"].item() == pytest.approx(-best.fun, abs=0.3)
+
+
+def test_posterior_draws_stay_on_their_side_of_a_plateau():
+    frozen, fickle = (simulated_learners(n, 100, truth={"alpha": a, "tau": 5}) for n, a in ((24, 1e-9), (8, 1 - 1e-9)))
+    draws = fit(pl.concat([frozen, fickle.with_columns(pl.col("id") + 24)]), {"tau": 5}).posteriors
+    # A normal distribution with the mean and spread of half of one would put 9% on the wrong side.
+    assert draws.select(((pl.col("value") > 0) != (pl.col("subject").cast(int) > 24)).mean()).item() < 0.03

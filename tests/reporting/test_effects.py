@@ -36,7 +36,7 @@ def test_levels_contrasts_and_curves_are_shown(smooth, capsys):
 def test_the_methods_name_each_approximation(smooth, demo, awkward):
     assert "Laplace's approximation around those integrals" in paragraph(View(smooth, "m"))
     plain = paragraph(View(demo, "delta"))
-    assert "clustered by subject" in plain and "drawn from a normal approximation to their posterior" in plain
+    assert "clustered by subject" in plain and "drawn from their posterior" in plain
     assert "Laplace" not in plain
     pooled = paragraph(View(awkward, "Script"))
     assert "one step ahead" in pooled and "played at their estimates" in pooled and "carried over" in pooled

@@ -12,7 +12,6 @@ from rlpipe.design.schedule import draw_schedule
 from rlpipe.errors import InputError
 from rlpipe.families import FAMILIES
 from rlpipe.pipeline.study import Study
-from rlpipe.studies.fit.spread import subject_draws
 from rlpipe.studies.fit.tables import fitted_coefficients
 from rlpipe.studies.replay import free_play as replay
 from rlpipe.studies.replay.free_play import Fitted
@@ -125,7 +124,8 @@ def test_draws_restore_the_spread_that_shrinkage_took():
     results = rlpipe.fit(study(frame, fit={"intervals": "wald"}), save=False, threads=1)
     model, spreads = build(frame), results.estimates.filter(kind="sd")["estimate"].to_numpy()
     coefficients = fitted_coefficients(model, results.coefficients)
-    draws = subject_draws(model, coefficients, results.estimates, 1)(range(50))
+    posteriors = coefficients.new_tensor(results.posteriors["value"].to_numpy()).view(400, 2, -1)
+    draws = Fitted(model, coefficients, posteriors).draw(range(50), 1)
     assert (coefficients.std(0).numpy() < 0.85 * spreads).all()
     np.testing.assert_allclose(draws.flatten(0, 1).std(0), spreads, rtol=0.05)
 

@@ -23,7 +23,7 @@ from rlpipe.estimators.hierarchical.fit import fit_hierarchical
 from rlpipe.estimators.intervals import percentile_ends
 from rlpipe.estimators.result import Estimates, Quantity, long_table, quantity_labels
 from rlpipe.estimators.starts import starting_points
-from rlpipe.estimators.subjects import subject_tables
+from rlpipe.estimators.subjects import POSTERIOR_DRAWS, subject_tables
 from rlpipe.model import Likelihood, Model
 from rlpipe.model.coordinates import Coordinates
 
@@ -66,7 +66,7 @@ def fit_bayes(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
     if not model.spec.free:
         return fit_hierarchical(model, likelihood, Fit())
     quantities, tables = result.quantities(model.predictors, Coordinates.of(model).pairs), {}
-    fits, parts = [], []
+    fits, parts, posteriors = [], [], None
     for draws, diagnostics in sample(model, likelihood, settings, seed):
         fits.append(_fit_row(model, quantities, draws, diagnostics) | {"warmup": settings.warmup or WARMUP})
         population, subjects = draws.population.flatten(0, 1), subject_draws(model, draws).flatten(0, 1)
@@ -78,12 +78,15 @@ def fit_bayes(model: Model, likelihood: Likelihood, settings: Fit, seed: int) ->
             ]
         )
         if likelihood.n_sets == 1:
+            effects = draws.coefficients.flatten(0, 1)[:, :, : len(model.predictors.effects)]
+            kept = torch.linspace(0, len(effects) - 1, POSTERIOR_DRAWS).long()
+            posteriors = effects[kept].permute(1, 2, 0) if model.predictors.effects else None
             tables = _tables(model, likelihood, quantities, draws)
             tables["priors"] = Priors(model).table([own for own in quantities if own.kind == "cor"])
     schema = {"loglik": pl.Float64, "detail": pl.String}
     population, subjects, coefficients = map(torch.stack, zip(*parts, strict=True))
     frame = pl.DataFrame(fits, schema_overrides=schema)
-    return Estimates(frame, quantities, population, subjects, coefficients, tables=tables)
+    return Estimates(frame, quantities, population, subjects, coefficients, posteriors, tables=tables)
 
 
 @torch.inference_mode()

@@ -22,7 +22,7 @@ from rlpipe.estimators.hierarchical.search import Maximum, restart, search
 from rlpipe.estimators.integration.stored import Integrals
 from rlpipe.estimators.population_priors import population_prior
 from rlpipe.estimators.result import Estimates, column, quantities
-from rlpipe.estimators.subjects import subject_tables
+from rlpipe.estimators.subjects import posterior_noise, subject_tables
 from rlpipe.model import Likelihood, Model
 from rlpipe.numerics.tensors import each
 
@@ -68,15 +68,15 @@ def fit_hierarchical(model: Model, likelihood: Likelihood, settings: Fit, seed: 
     profiled = population[:, :, 2:] if settings.intervals in ("auto", "profile") else population[:, :, 2:] * math.nan
     subjects = subject_intervals(marginal, x, plausible_points(coordinates, x, curvature.information, profiled), found)
     subjects[~best.converged, :, :, 1:] = math.nan
-    covariances = pad(found.covariance, (0, found.mean.shape[2] - found.covariance.shape[2]) * 2)
-    tables = effects_of(fit) | subject_tables(likelihood, found.mean[0], covariances[0]) if len(x) == 1 else {}
+    covariance = pad(found.covariance[0], (0, found.mean.shape[2] - found.covariance.shape[2]) * 2)
+    tables = effects_of(fit) | subject_tables(likelihood, found.mean[0], covariance) if len(x) == 1 else {}
     return Estimates(
         _fit_rows(fit, found),
         quantities(model.predictors, coordinates.pairs),
         population,
         subjects,
         found.mean,
-        covariances=covariances,
+        posteriors=marginal.sample(x, posterior_noise(model)) if len(x) == 1 and coordinates.own else None,
         tables=tables,
         subject_logliks=found.value,
     )

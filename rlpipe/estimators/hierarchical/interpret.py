@@ -1,4 +1,4 @@
-"""The levels, contrasts and curves of one hierarchical fit."""
+"""The levels, contrasts and curves of one hierarchical fit, and what clustering did to its errors."""
 
 import math
 
@@ -9,7 +9,8 @@ from torch import Tensor
 from rlpipe.estimators.effects import Uncertainty, effect_tables
 from rlpipe.estimators.hierarchical.combinations import Combinations
 from rlpipe.estimators.intervals import percentile_ends, t_quantiles
-from rlpipe.numerics.tensors import balanced_signs, square_root
+from rlpipe.estimators.result import long_table
+from rlpipe.numerics.tensors import balanced_signs, identity, square_root
 
 
 def effects_of(fit: Combinations) -> dict[str, pl.DataFrame]:
@@ -37,4 +38,12 @@ def effects_of(fit: Combinations) -> dict[str, pl.DataFrame]:
     def p(rows: Tensor) -> Tensor:
         return known * fit.p(rows.to(terms))[0].cpu()
 
-    return effect_tables(marginal.likelihood.model, Uncertainty(torch.cat([terms.cpu(), draws]), ends, p, linear))
+    model = marginal.likelihood.model
+    tables = effect_tables(model, Uncertainty(torch.cat([terms.cpu(), draws]), ends, p, linear))
+    if fit.method == "auto" and fit.profiler.best.converged:
+        labels = pl.DataFrame(list(model.predictors.terms), {"parameter": pl.String, "term": pl.String}, orient="row")
+        errors = fit.errors(identity(terms.shape[1], terms)[: len(labels)])
+        tables["clustering"] = long_table(
+            torch.cat([errors.inflation, errors.degrees]).T, ["inflation", "degrees"], labels
+        )
+    return tables

@@ -114,6 +114,10 @@ class Marginal:
         )
         return found[0].unflatten(0, (len(x), -1)), found[1].unflatten(0, (len(x), len(self.loadings)))
 
+    def sample(self, x: Tensor, noise: Tensor) -> Tensor:
+        """Draws [subject, effect, draw] from the posteriors of the one problem."""
+        return self.stored.sample(self.slots[0], self._population(*self.coordinates.unpack(x)), noise.to(x))
+
     def extra(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What belongs to no subject: the shared effects' part of the value, the prior's, and their gradient."""
         coordinates, zeros = self.coordinates, x.new_zeros(len(x))

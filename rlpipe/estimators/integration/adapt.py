@@ -31,7 +31,7 @@ class Effort(NamedTuple):
     defence: Tensor
     """How many the population has."""
     guesses: Callable[[Tensor], Tensor]
-    """For some subjects, where else to look for peaks [subject, guess, effect]."""
+    """For some subjects, where else to look for peaks [subject, kind, guess, effect]."""
 
 
 class Sample(NamedTuple):
@@ -91,7 +91,7 @@ def propose(
     for size in MIXTURE_SIZES:
         if len(some := (sizes == size).nonzero()[:, 0]):
             _split(proposal, sample, some, size, lost[some])
-    if len(some := ((sizes > 1) & (lost | (roughness > VERY_ROUGH))).nonzero()[:, 0]):
+    if len(some := ((sizes > 1) & (lost | (roughness > VERY_ROUGH) | population.vast.any(1))).nonzero()[:, 0]):
         known, inside = Proposal(*(part[some] for part in proposal)), sample.resample(weights, some, LANES // 2)[0]
         places = inside, covariance[some], effort.guesses(some)
         peaks = climb(likelihood, units[some], population.among(some), *places, known, (total + now.level)[some])

@@ -38,15 +38,20 @@ def climb(
 ) -> Peaks:
     """The two peaks that the `known` components cover worst, with the curvature there.
 
-    Climbs start from points `inside` the posterior [subject, point, effect], which has this `covariance`, and from as
-    many of the `guesses`: the highest that lie outside it. `integral` is the log integral so far.
+    Climbs start from points `inside` the posterior [subject, point, effect], which has this `covariance`, and from the
+    highest of each kind of `guesses` [subject, kind, guess, effect] outside it. `integral` is the log integral so far.
     """
     (_, count, q), rows = inside.shape, each(units)
-    heights = likelihood.values(units, population.coefficients(guesses.mT)) - guesses.square().sum(2) / 2
-    gaps = guesses - inside.mean(1, keepdim=True)
-    near = (gaps / covariance.diagonal(0, 1, 2).sqrt()[:, None]).abs().amax(2) < 2
-    best = heights.nan_to_num(-math.inf, -math.inf, -math.inf).masked_fill(near, -math.inf).topk(count, 1).indices
-    starts = torch.cat([inside, guesses[rows[:, None], best]], 1)
+    flat, spread = guesses.flatten(1, 2), covariance.diagonal(0, 1, 2).sqrt()[:, None]
+    heights = likelihood.values(units, population.coefficients(flat.mT)) - flat.square().sum(2) / 2
+    near = ((flat - inside.mean(1, keepdim=True)) / spread).abs().amax(2) < 2
+    best = (
+        heights.nan_to_num(-math.inf, -math.inf, -math.inf)
+        .masked_fill(near, -math.inf)
+        .view(guesses.shape[:3])
+        .argmax(2)
+    )
+    starts = torch.cat([inside, guesses.take_along_dim(best[:, :, None, None], 2)[:, :, 0]], 1)
     shapes = torch.stack([covariance, identity(q, covariance).expand_as(covariance)], 1).repeat_interleave(count, 1)
 
     def posterior(subjects: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Draw subjects' points and evaluate them, a few subjects at a time."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -16,7 +17,8 @@ from rlpipe.numerics.lattice import lattice
 
 EXPLORING_POINTS = {1: 64, 2: 128}
 MOST_EXPLORING_POINTS = 256
-N_PEERS = 48
+N_PEERS = 64
+MIDDLE = 2.5  # the spread of guesses around zero on a link scale
 ROOM = 8 * VALUES_AT_ONCE  # the kernel and the search for peaks gain from more subjects than the cache holds
 
 
@@ -49,23 +51,32 @@ def first_look(subjects: Subjects) -> Stored:
 
 def redraw(subjects: Subjects, stored: Stored, slots: Tensor, wanted: Plan) -> list[Stored]:
     """The stale ones among `slots` [problem, subject] of `stored`, in runs. `subjects` are those."""
-    (rows, columns), peers, slots = wanted.stale.nonzero().T, slots, slots[wanted.stale]
-    own, defence = wanted.own[wanted.stale], wanted.defence[wanted.stale]
-    parts, n_others = [], subjects.anchor.mean.shape[1] - subjects.anchor.factor.shape[1]
-    for some in chunks((own + defence + stored.counts[slots] + n_others) * stored.slopes[0].numel(), ROOM):
-        likelihood, units, anchor = subjects.among(some)
-        shifts = subjects.shifts(some)
-
-        def guesses(few: Tensor, some: slice = some, anchor: Population = anchor, shifts: Shifts = shifts) -> Tensor:
-            """Where other subjects are, since a ridge that one lies on is often everyone's; then anywhere."""
-            first = columns[some][few] + N_PEERS * subjects.draws[some][few]
-            others = peers[
-                rows[some][few, None], (first[:, None] + torch.arange(N_PEERS, device=few.device)) % peers.shape[1]
-            ]
-            offsets = (stored.centre[others] - stored.anchor[others])[:, :, : anchor.factor.shape[1]]
-            standard = torch.linalg.solve_triangular(anchor.factor[few], offsets.mT, upper=False).mT
-            return torch.cat([standard, shifts.starts()[few]], 1)
-
-        proposal = propose(likelihood, units, stored, slots[some], anchor, Effort(own[some], defence[some], guesses))
+    (rows, columns), own, defence = wanted.stale.nonzero().T, wanted.own[wanted.stale], wanted.defence[wanted.stale]
+    places, parts = slots[rows, columns], []
+    n_others = subjects.anchor.mean.shape[1] - subjects.anchor.factor.shape[1]
+    for some in chunks((own + defence + stored.counts[places] + n_others) * stored.slopes[0].numel(), ROOM):
+        (likelihood, units, anchor), shifts = subjects.among(some), subjects.shifts(some)
+        turn = (columns + N_PEERS * subjects.draws)[some, None] + torch.arange(N_PEERS, device=slots.device)
+        guesses = partial(_guesses, stored, slots[rows[some, None], turn % slots.shape[1]], anchor, shifts)
+        proposal = propose(likelihood, units, stored, places[some], anchor, Effort(own[some], defence[some], guesses))
         parts.append(measure(likelihood, units, anchor, proposal.draw(shifts)))
     return parts
+
+
+def _guesses(stored: Stored, peers: Tensor, anchor: Population, shifts: Shifts, few: Tensor) -> Tensor:
+    """Where a few subjects may have further peaks [subject, kind, guess, effect], in the population's standard units.
+
+    A ridge that one subject lies on is often everyone's, so the first kind is their `peers`' places, and the second is
+    anywhere. A vast population has few points in the middle of a link's range, so the other two are moved there.
+    """
+    q, anchor, anywhere = anchor.factor.shape[1], anchor.among(few), shifts.starts()[few]
+    anywhere, mean = torch.cat([anywhere, -anywhere], 1), anchor.mean[:, None, :q]
+    theirs, more = (stored.centre[peers[few]] - stored.anchor[peers[few]])[:, :, :q].chunk(2, 1)
+    scattered, middle = anywhere.bmm(anchor.factor.mT), MIDDLE * anywhere.roll(1, 1) - mean
+    kinds = (
+        theirs,
+        scattered,
+        middle.where(anchor.vast[:, None], more),
+        middle.where(anchor.vast[:, None], scattered / 2),
+    )
+    return torch.linalg.solve_triangular(anchor.factor[:, None], torch.stack(kinds, 1).mT, upper=False).mT

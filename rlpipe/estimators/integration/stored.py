@@ -25,8 +25,9 @@ from torch.nn.functional import pad
 
 from rlpipe.engine import capacity
 from rlpipe.numerics.blocks import Blocks
-from rlpipe.numerics.tensors import identity, root_and_inverse, transform
+from rlpipe.numerics.tensors import each, identity, root_and_inverse, square_root, transform
 
+VAST = 12.0
 LARGE_MATRIX = 64  # from so many coefficients, gathering subjects' curvatures costs more than a loop over them
 VALUES_AT_ONCE = 2**18  # keeps the arrays over points within the cache
 
@@ -41,6 +42,11 @@ class Population(NamedTuple):
 
     def among(self, some: Tensor | slice) -> "Population":
         return Population(self.mean[some], self.factor[some])
+
+    @property
+    def vast(self) -> Tensor:
+        """[subject, effect]: whether it is far wider than the range over which a link changes."""
+        return self.factor.norm(dim=2) > VAST
 
     def coefficients(self, effects: Tensor) -> Tensor:
         """From standard units [subject, effect, point]."""
@@ -159,6 +165,16 @@ class Stored:
         """If `halved`, from the even points alone."""
         parts = [self._integrals(subjects[some], population.among(some), halved) for some in self.chunks(subjects)]
         return parts[0] if len(parts) == 1 else Integrals(*map(torch.cat, zip(*parts, strict=True)))
+
+    def sample(self, subjects: Tensor, population: Population, noise: Tensor) -> Tensor:
+        """Draws from the effects' posteriors, one for each standard normal in `noise` [subject, effect, draw]."""
+        parts, (_, q, size) = [], noise.shape
+        for some in self.chunks(subjects):
+            now = self.reweighted(subjects[some], population.among(some))
+            block, point = now.blocks.resample(now.blocks.softmax(now.logs)[0], each(now.blur), size)
+            centres = torch.baddbmm(now.centre[:, :q], now.blur, now.slopes[block, 1 : 1 + q, point].mT)
+            parts.append(centres.baddbmm_(square_root(now.blur), noise[some]))
+        return torch.cat(parts)
 
     def _integrals(self, subjects: Tensor, population: Population, halved: bool) -> Integrals:
         blocks, slopes, logs, level, centre, blur, force, curvature = self.reweighted(subjects, population)

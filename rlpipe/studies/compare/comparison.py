@@ -12,7 +12,7 @@ from rlpipe.errors import InputError, suggest
 from rlpipe.estimators import ESTIMATORS
 from rlpipe.model import Free, Model
 from rlpipe.results import DECLARED, Status, is_usable
-from rlpipe.studies.compare.nesting import Nesting, count_quantities, find_nesting, ratio_tests
+from rlpipe.studies.compare.nesting import Nesting, added_terms, count_quantities, find_nesting, ratio_tests
 from rlpipe.studies.compare.selection import TIE, select_models
 from rlpipe.studies.fit.tables import Tables
 
@@ -29,7 +29,7 @@ class Comparison:
     by: Mapping[str, list[str]]
     statuses: tuple[Status, ...]
 
-    def tables(self, fits: pl.DataFrame, evidence: pl.DataFrame) -> Tables:
+    def tables(self, fits: pl.DataFrame, evidence: pl.DataFrame, clustering: pl.DataFrame | None) -> Tables:
         """`evidence` has a row for each model, part and subject. There is nothing to say if one has no likelihood."""
         numbers = [name for name in ("loglik", *CRITERIA) if name in evidence]
         evidence = evidence.filter(pl.col("model").is_in(self.models))
@@ -61,7 +61,7 @@ class Comparison:
         verdicts = {"best": lowest.flat[back], "probability": selection.attributions.flat[back]}
         tables = {"comparison": comparison, "evidence": evidence.with_columns(**verdicts)}
         fits = fits.with_columns(_usable=is_usable(self.statuses))
-        tests = [ratio_tests(fits, nesting, self.by[nesting.smaller]) for nesting in self.nestings]
+        tests = [ratio_tests(fits, nesting, self.by[nesting.smaller], clustering) for nesting in self.nestings]
         return tables | ({"ratio_tests": pl.concat(tests, how="diagonal_relaxed")} if tests else {})
 
 
@@ -148,7 +148,10 @@ def _nestings(asked: Compare, settings: Mapping[str, Fit], models: Mapping[str, 
         raise InputError(
             f"the tests have their own column '{name}'. For fit.by, copy it to another name in data.derive."
         )
-    return [Nesting(smaller, larger, reference) for (smaller, larger), reference in found.items()]
+    return [
+        Nesting(*pair, reference, added_terms(*map(models.__getitem__, pair)) if reference == "chi-square" else ())
+        for pair, reference in found.items()
+    ]
 
 
 def _maximises_likelihood(model: Model, settings: Fit) -> bool:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 from rlpipe.model import Free, Model, Term
 
@@ -18,6 +18,8 @@ class Nesting(NamedTuple):
     reference: Reference
     """Where the smaller model lies on a boundary of the larger, the chi-square is `conservative`. If that boundary
     is one spread of zero, an equal `mixture` of df - 1 and df is right (Stram & Lee 1994)."""
+    terms: tuple[Term, ...] = ()
+    """The fixed terms that the larger model adds, if it adds nothing else."""
 
 
 def find_nesting(small: Model, large: Model) -> Reference | None:
@@ -48,11 +50,17 @@ def find_nesting(small: Model, large: Model) -> Reference | None:
     return _by_spreads(small, large, sources, on_edge)
 
 
+def added_terms(small: Model, large: Model) -> tuple[Term, ...]:
+    added = tuple(term for term in large.predictors.terms if term not in small.predictors.terms)
+    tied = any(isinstance(small.spec.parameters.get(name), str) for name, _ in added)
+    return added if len(added) == count_quantities(large) - count_quantities(small) and not tied else ()
+
+
 def count_quantities(model: Model) -> int:
     return len(model.predictors.terms) + len(model.predictors.components) + len(_correlated(model))
 
 
-def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str]) -> pl.DataFrame:
+def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str], clustering: pl.DataFrame | None) -> pl.DataFrame:
     """A row for each pair of fits: one in all, or one for each subject or part. Only sound fits that differ get a p."""
     keys = [*by, "subject"]
     fits = fits.select("model", *keys, "loglik", "n_par", "_usable")
@@ -68,12 +76,24 @@ def ratio_tests(fits: pl.DataFrame, nesting: Nesting, by: list[str]) -> pl.DataF
     p = chdtrc(df, statistic)
     if nesting.reference == "mixture":
         p = (p + np.where(df > 1, chdtrc(np.maximum(df - 1, 1), statistic), statistic < 1e-4)) / 2
+    reference: str = nesting.reference
+    if nesting.terms and clustering is not None and len(own := clustering.filter(model=nesting.larger)):
+        # The statistic is inflated as the terms' variances are (Rao & Scott 1984).
+        own = own.join(pl.DataFrame(list(nesting.terms), ["parameter", "term"], orient="row"), ["parameter", "term"])
+        sizes = own.group_by("model", *by).agg(pl.col("inflation").pow(2).mean(), pl.min("degrees").clip(0, 1e9))
+        sizes = table.with_columns(model=pl.lit(nesting.larger)).join(
+            sizes, ["model", *by], "left", maintain_order="left"
+        )
+        p, reference = (
+            fdtrc(df, sizes["degrees"].to_numpy(), statistic / df / sizes["inflation"].to_numpy()),
+            "clustered",
+        )
     return table.select(
         pl.lit(nesting.smaller).alias("smaller"),
         pl.lit(nesting.larger).alias("larger"),
         pl.exclude("_sound"),
         p=pl.when(pl.col("_sound") & (pl.col("df") > 0)).then(pl.Series(p, nan_to_null=True)),
-        reference=pl.lit(nesting.reference),
+        reference=pl.lit(reference),
     )
 
 

@@ -35,6 +35,10 @@ def fit_tables(model: Model, settings: Fit, seed: int) -> tuple[Tables, Estimate
         "subjects": long_table(found.subjects[0], ["estimate", "lower", "upper"], subjects, parameters),
         "coefficients": long_table(found.coefficients[0, :, :, None], ["estimate"], subjects, terms),
     }
+    if found.posteriors is not None:
+        _, n_effects, n_draws = found.posteriors.shape
+        draws = pl.DataFrame({"draw": range(1, n_draws + 1)})
+        tables["posteriors"] = long_table(found.posteriors[..., None], ["value"], subjects, terms[:n_effects], draws)
     return tables | ({} if trace is None else {"trace": trace}) | dict(found.tables), found
 
 

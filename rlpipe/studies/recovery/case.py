@@ -17,7 +17,7 @@ from rlpipe.errors import InputError
 from rlpipe.estimators import ESTIMATORS, Estimates, Quantity, estimate, long_table, quantity_labels
 from rlpipe.estimators.effort import Job, batch_size
 from rlpipe.model import Coded, Likelihood, Model
-from rlpipe.studies.fit.tables import criteria, estimates_table, subject_labels
+from rlpipe.studies.fit.tables import criteria, subject_labels
 from rlpipe.studies.population import Population
 from rlpipe.studies.recovery.matching import as_read_by, true_quantities, true_subjects
 from rlpipe.studies.replay.free_play import Fitted, replay_replicate
@@ -92,9 +92,7 @@ class Case:
             data = as_read_by(model, self.population.model, simulated)
             ((_, found),) = self._fit(model, settings, data, np.arange(1))
             if isinstance(found, Estimates) and found.fits["status"][0] == "converged":
-                alone = ESTIMATORS[settings.method].alone
-                estimates = None if alone else estimates_table(model, found.quantities, found.population[0])
-                fitted = Fitted(model, found.coefficients[0], estimates)
+                fitted = Fitted(model, found.coefficients[0], found.posteriors)
                 yield replay_replicate(fitted, data, self.task, asked, ~self.seed).with_columns(model=pl.lit(name))
 
     def run(self, replicates: Sequence[int], threads: int = 1) -> pl.DataFrame:

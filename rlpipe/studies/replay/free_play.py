@@ -9,8 +9,8 @@ from torch import Tensor
 
 from rlpipe.config import Simulate
 from rlpipe.design.schedule import draw_schedule, option_worth, simulated_table
+from rlpipe.draws import uniform
 from rlpipe.model import Coded, Model
-from rlpipe.studies.fit.spread import subject_draws
 from rlpipe.studies.fit.tables import Tables
 from rlpipe.studies.replay.behaviour import Behaviour
 from rlpipe.tasks import Task
@@ -26,8 +26,21 @@ class Fitted:
     model: Model
     coefficients: Tensor
     """[subject, coefficient]"""
-    estimates: pl.DataFrame | None = None
-    """Of their population, unless they were fitted alone."""
+    posteriors: Tensor | None = None
+    """[subject, effect, draw], unless they were fitted alone."""
+
+    def draw(self, sims: Sequence[int], seed: int) -> Tensor:
+        """Coefficients [simulation, subject, coefficient].
+
+        A population's fit pulls its estimates together. Subjects who played at them would be more alike than the real
+        ones, and would on average behave differently. Draws from each one's posterior restore the spread.
+        """
+        coefficients = self.coefficients.repeat(len(sims), 1, 1)
+        if self.posteriors is not None:
+            n_subjects, n_effects, n_draws = self.posteriors.shape
+            picks = (uniform(seed, "posterior", *np.ix_(sims, range(n_subjects))) * n_draws).astype(int)
+            coefficients[:, :, :n_effects] = self.posteriors[np.arange(n_subjects), :, picks]
+        return coefficients
 
 
 def replay_tables(
@@ -37,11 +50,10 @@ def replay_tables(
     model, trials = fitted.model, fitted.model.trials
     keep = asked.keep or max(1, TRIALS_KEPT // trials.coded.height)
     behaviour = Behaviour(model, asked.by or (), option_worth(task, trials) if task else None)
-    draw = subject_draws(model, fitted.coefficients, fitted.estimates, seed)
     tables, summaries = [], []
     for sims in batches(model, asked.n_sim):
         schedule = draw_schedule(task, trials, sims, seed) if task and trials.no_schedule else {}
-        simulated = model.simulate(draw(sims), sims, seed, schedule)
+        simulated = model.simulate(fitted.draw(sims, seed), sims, seed, schedule)
         for index, sim in enumerate(range(sims.start, min(sims.stop, keep + 1))):
             table = simulated_table(trials, simulated, index).drop("sim", strict=False)
             tables.append(table.select(pl.lit(sim, pl.Int32).alias("sim"), pl.all()))

@@ -11,7 +11,6 @@ from rlpipe.families import Family, Trial
 from rlpipe.families.base import State, Values
 from rlpipe.families.trial import imagine
 from rlpipe.model import Model
-from rlpipe.studies.fit.spread import subject_draws
 from rlpipe.studies.fit.tables import Tables
 from rlpipe.studies.replay.behaviour import Behaviour
 from rlpipe.studies.replay.free_play import Fitted, against_data, batches
@@ -26,13 +25,12 @@ def one_step_tables(fitted: Fitted, by: Sequence[str], seed: int) -> Tables:
     if model.why_no_likelihood:
         return {}
     behaviour = Behaviour(model, by, one_step=True)
-    draw = subject_draws(model, fitted.coefficients, fitted.estimates, seed)
     drawing = Model(replace(model.spec, family=_drawing(model.spec.family)), model.trials, model.backend)
     learner, height, summaries = drawing.learner("trace"), model.trials.coded.height, []
     for sims in batches(model, N_SIM):
         keys = np.asarray(sims)[:, None], np.arange(height)
         draws = {name: uniform(seed, f"one step {name}", *keys) for source, name in learner.columns if source == "draw"}
-        outputs = drawing.run("trace", draw(sims), draws)
+        outputs = drawing.run("trace", fitted.draw(sims, seed), draws)
         drawn = {name.removeprefix(PREFIX): own for name, own in outputs.items() if name.startswith(PREFIX)}
         summaries.append(behaviour.summarise(drawn))
     return {"one_step": against_data(behaviour, summaries)}
