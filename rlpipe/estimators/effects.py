@@ -44,7 +44,8 @@ class Uncertainty:
     """[1 + draw, term]: the estimates, then draws around them."""
     ends: Callable[[Tensor, Tensor], Tensor]
     """[combination, 2], given the rows and the draws of any smooth function of each [1 + draw, combination]."""
-    p: Callable[[Tensor], Tensor]
+    p: Callable[[Tensor, Tensor], Tensor]
+    """Given the rows, and what `linear` made of them."""
     linear: Callable[[Tensor], Tensor]
     """[combination, (estimate, se, lower, upper)], as the estimator reports a term."""
 
@@ -109,7 +110,7 @@ class _Effects:
                 rows, natural = after - before, self._natural_draws(after) - self._natural_draws(before)
                 linear, ends = self.uncertainty.linear(rows), self.uncertainty.ends(rows, natural)
                 ends[~linear.isfinite().all(1)] = math.nan  # near a bound, the draws would all give one difference
-                values = torch.cat([linear, self.uncertainty.p(rows)[:, None], natural[0, :, None], ends], 1)
+                values = torch.cat([linear, self.uncertainty.p(rows, linear)[:, None], natural[0, :, None], ends], 1)
                 yield [(self.parameter, factor, f"{b[-1]} - {a[-1]}", _within(others, a)) for a, b in pairs], values
 
     def curves(self) -> Iterator[Part]:

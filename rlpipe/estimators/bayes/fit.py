@@ -195,7 +195,7 @@ def _fit_row(model: Model, quantities: list[Quantity], draws: Draws, diagnostics
 def _tables(model: Model, likelihood: Likelihood, quantities: list[Quantity], draws: Draws) -> dict[str, pl.DataFrame]:
     terms, coefficients = draws.terms.flatten(0, 1), draws.coefficients.flatten(0, 1)
 
-    def p(rows: Tensor) -> Tensor:
+    def p(rows: Tensor, _: Tensor) -> Tensor:
         """Twice the posterior probability of the less likely sign, which draws cannot show to be 0."""
         above = (terms @ rows.T > 0).sum(0).double()
         return (2 * (torch.minimum(above, len(terms) - above) + 1) / (len(terms) + 1)).clamp(max=1)

@@ -58,6 +58,8 @@ class Combinations:
         marginal, weights = self.profiler.marginal, rows @ self.jacobian
         plain = ((weights @ self.curvature.covariance) * weights).sum(2).sqrt()
         se = ((weights @ self.covariance) * weights).sum(2).sqrt()
+        # Subjects who agree better than the model expects mostly do so by chance, so they get half the credit.
+        se = se.maximum(se.hypot(plain) / math.sqrt(2))
         degrees = torch.full_like(se, math.inf)
         if self.method != "wald":
             counted, share = self._counted(rows)
@@ -73,35 +75,30 @@ class Combinations:
         """[problem, combination, (estimate, se, lower, upper)]"""
         estimate, errors = self.terms @ rows.T, self.errors(rows)
         coordinates, critical = self.profiler.marginal.coordinates, t_quantiles(errors.degrees)
-        scale = (rows @ self.jacobian).abs().bmm(coordinates.sizes_at(self.profiler.best.x)[:, :, None])[:, :, 0]
-        flat = errors.looseness * (rows @ self.jacobian).norm(dim=2) > FLAT_SE * scale
-        ends = (
-            estimate[..., None]
-            + rows.new_tensor([-1, 1]) * (critical * errors.se).masked_fill(flat, math.inf)[..., None]
-        )
+        weights, sizes = rows @ self.jacobian, coordinates.sizes_at(self.profiler.best.x)[:, None]
+        flat = errors.looseness * weights.norm(dim=2) > FLAT_SE * (weights.abs() * sizes).sum(2)
+        reach = (critical * errors.se).masked_fill(flat, math.inf)
+        ends = torch.stack([estimate - reach, estimate + reach], 2)
         fixed, shared = rows[:, : coordinates.sizes[0]], rows[:, coordinates.sizes[0] :].any(1)
         if self.method == "bootstrap":  # a smooth's effects are no parameters, and are drawn anew in each refit
             found = torch.stack([percentile_ends(coordinates.unpack(x)[0] @ rows.T) for x in self.refits])
             ends = ends.where(shared[:, None], found)
         elif self.method != "wald":
-            wanted = (
-                ((errors.looseness > QUADRATIC_SE) | (self.method == "profile"))
-                & ~shared
-                & self.profiler.best.converged[:, None]
-            )
+            wanted = (errors.looseness > QUADRATIC_SE) | (self.method == "profile")
+            wanted &= ~shared & self.profiler.best.converged[:, None]
             critical = critical * errors.inflation.clamp(min=1).where(errors.looseness < QUADRATIC_SE, 1)
             if wanted.any():
                 ends = self.profiler.fixed(fixed, critical.where(wanted, math.nan)).where(wanted[..., None], ends)
         return torch.cat([torch.stack([estimate, errors.se.masked_fill(flat, math.nan)], 2), ends], 2)
 
-    def p(self, rows: Tensor) -> Tensor:
-        errors = self.errors(rows)
-        t = (self.terms @ rows.T / errors.se).abs()
-        if self.method in (
-            "profile",
-            "bootstrap",
-        ):  # maximum likelihood divides a variance by the levels, not the degrees
-            t = t * self._counted(rows)[1].sqrt()
+    def p(self, rows: Tensor, intervals: Tensor) -> Tensor:
+        """By default it is below 0.05 just where these `intervals` leave out zero, lopsided ones included."""
+        errors, (estimate, _, lower, upper) = self.errors(rows), intervals.unbind(2)
+        if self.method == "auto":
+            reach = torch.where(estimate > 0, estimate - lower, upper - estimate).nan_to_num(math.nan, math.nan)
+            t = t_quantiles(errors.degrees) * estimate.abs() / reach
+        else:  # maximum likelihood divides a variance by the levels, and not by their degrees of freedom
+            t = estimate.abs() / errors.se * (1 if self.method == "wald" else self._counted(rows)[1].sqrt())
         return t.new_tensor(2 * stdtr(errors.degrees.numpy(force=True), -t.numpy(force=True)))
 
     def _counted(self, rows: Tensor) -> Tensor:

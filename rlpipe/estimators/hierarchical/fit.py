@@ -18,7 +18,7 @@ from rlpipe.estimators.hierarchical.intervals import plausible_points, populatio
 from rlpipe.estimators.hierarchical.marginal import Integration, Marginal
 from rlpipe.estimators.hierarchical.profile import Profiler
 from rlpipe.estimators.hierarchical.rivals import best_maximum
-from rlpipe.estimators.hierarchical.search import Maximum, restart, search
+from rlpipe.estimators.hierarchical.search import HOPELESS, Maximum, restart, search
 from rlpipe.estimators.integration.stored import Integrals
 from rlpipe.estimators.population_priors import population_prior
 from rlpipe.estimators.result import Estimates, column, quantities
@@ -99,7 +99,7 @@ def predict_held_out(model: Model, settings: Fit, held_out: Tensor) -> tuple[Ten
 def _fit_rows(fit: Combinations, found: Integrals) -> pl.DataFrame:
     marginal, best = fit.profiler.marginal, fit.profiler.best
     loglik = found.value.sum(1) + marginal.extra(each(best.x), best.x)[0]
-    loglik = loglik.masked_fill(loglik < -1e200, math.nan)
+    loglik = loglik.masked_fill(loglik < HOPELESS, math.nan)
     status, detail = zip(*diagnose(fit, found), strict=True)
     columns = {"nodes": torch.ones_like(loglik)} | dict.fromkeys(
         ["loglik_error", "estimate_error", "min_ess"], loglik * math.nan
@@ -117,13 +117,13 @@ def _fit_rows(fit: Combinations, found: Integrals) -> pl.DataFrame:
 
 
 def _accuracy(marginal: Marginal, best: Maximum, curvature: Curvature) -> dict[str, Tensor]:
-    problems, stored = each(best.x), marginal.stored
+    problems, stored, review = each(best.x), marginal.stored, marginal.review(each(best.x), best.x)
     moves = (marginal.scores(problems, best.x, halved=True) - curvature.scores).nan_to_num(
         0, 0, 0
     ) @ curvature.covariance
     return {
         "nodes": stored.counts[marginal.slots].double().mean(1) * stored.slopes.shape[2],
-        "loglik_error": best.error,
+        "loglik_error": best.error.hypot(review.drift.sum(1)),
         "estimate_error": (moves.square().sum(1) / curvature.covariance.diagonal(0, 1, 2)).amax(1).sqrt(),
-        "min_ess": marginal.review(problems, best.x).effective_size.amin(1),
+        "min_ess": review.effective_size.amin(1),
     }

@@ -35,8 +35,8 @@ def effects_of(fit: Combinations) -> dict[str, pl.DataFrame]:
     def linear(rows: Tensor) -> Tensor:
         return fit.intervals(rows.to(terms))[0].cpu() * rows.new_tensor([1, known, known, known])
 
-    def p(rows: Tensor) -> Tensor:
-        return known * fit.p(rows.to(terms))[0].cpu()
+    def p(rows: Tensor, intervals: Tensor) -> Tensor:
+        return known * fit.p(rows.to(terms), intervals[None].to(terms))[0].cpu()
 
     model = marginal.likelihood.model
     tables = effect_tables(model, Uncertainty(torch.cat([terms.cpu(), draws]), ends, p, linear))

@@ -107,12 +107,10 @@ class Marginal:
     def posteriors(self, problems: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The means and covariances of `subjects`, from the stored points whatever the integration."""
         population = self._population(*self.coordinates.unpack(x))
-        found = (
-            self.stored.integrals(self.slots[problems].flatten(), population)[3:]
-            if self.coordinates.own
-            else population
-        )
-        return found[0].unflatten(0, (len(x), -1)), found[1].unflatten(0, (len(x), len(self.loadings)))
+        mean, covariance = population  # with no effects, the factor is as empty as a covariance would be
+        if self.coordinates.own:
+            *_, mean, covariance = self.stored.integrals(self.slots[problems].flatten(), population)
+        return mean.unflatten(0, (len(x), -1)), covariance.unflatten(0, (len(x), len(self.loadings)))
 
     def sample(self, x: Tensor, noise: Tensor) -> Tensor:
         """Draws [subject, effect, draw] from the posteriors of the one problem."""
@@ -146,10 +144,8 @@ class Marginal:
             widths = reach[:, coordinates.spreads].clone()
             widths[:, components] = x[:, coordinates.spreads][:, components].hypot(resolved)
             widest = torch.where(coordinates.kin > 0, widths[:, None], 0).amax(2)
-            reach[:, coordinates.spreads], reach[:, : coordinates.sizes[0]] = (
-                0.6 * widths,
-                widest.where(widest > 0, torch.inf),
-            )
+            reach[:, coordinates.spreads] = 0.6 * widths
+            reach[:, : coordinates.sizes[0]] = widest.where(widest > 0, torch.inf)
         return reach
 
     def review(self, problems: Tensor, x: Tensor) -> Review:
@@ -164,10 +160,8 @@ class Marginal:
         """
         settled, error = torch.ones_like(problems, dtype=torch.bool), torch.zeros_like(slack)
         if self.coordinates.own:
-            found, accuracy = (
-                self.review(problems, x),
-                Accuracy(VARIANCE_PER_POINT[self.integration], slack[:, None], drift),
-            )
+            found = self.review(problems, x)
+            accuracy = Accuracy(VARIANCE_PER_POINT[self.integration], slack[:, None], drift)
             wanted = plan(self.stored, self.slots[problems], found, accuracy, self.growing[problems])
             if not (settled := ~wanted.stale.any(1)).all():
                 self._draw(problems, x, wanted)

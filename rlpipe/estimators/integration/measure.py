@@ -199,6 +199,7 @@ def _kernels(blocks: Blocks, data: Tensor, fit: Regression, curvature: Tensor, p
         data[:, 1 + q :],
         transform(-to_steps.bmm(fit.response)[owners], u, -to_steps.bmm(intercept)[owners]),
     )
+    steps[:, q:].clamp_(-1, 1)
     linear = torch.baddbmm(curvature[:, :, :q] + drag, through, fit.response)
     slopes = transform(from_steps[owners], steps, transform(linear[owners], u, -linear.bmm(centre)[owners]))
 

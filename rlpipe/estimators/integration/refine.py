@@ -65,8 +65,9 @@ def _review(stored: Stored, subjects: Tensor, population: Population) -> Review:
     precision, step = stored.precision[subjects], now.centre[:, :, 0] - stored.centre[subjects]
     change = precision.bmm(now.blur) - identity(q, precision)
     distance = (change * change.mT / 4 + precision * step[:, :q, None] * step[:, None, :q] / 2).sum((1, 2))
-    distance += (stored.curvature.diagonal(0, 1, 2)[subjects, q:].abs() * step[:, q:].square()).sum(1) / 2
     drift = distance * (LEAST_ROUGHNESS + stored.roughness[subjects] + distance).clamp(max=1)
+    # In a coefficient with no effect nothing pins the points, and the first term left out is cubic.
+    drift += (stored.curvature.diagonal(0, 1, 2)[subjects, q:].abs() * step[:, q:].square()).sum(1) ** 1.5
     whiten = stored.whiten[subjects]
     factor, shift = whiten.bmm(population.factor), whiten.bmm((population.mean - stored.anchor[subjects])[:, :q, None])
     return Review(
