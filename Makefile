@@ -55,3 +55,4 @@ calibration: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/kernel.py --large bandit2arm_delta igt_pvl_delta
 	for name in kernel hierarchical many_effects per_subject bayes recovery scaling gpu; do $(BIN)/python benchmarks/$$name.py || exit; done
+	if [ -d ../shared/corpus ]; then $(BIN)/python benchmarks/corpus.py ../shared/corpus --check --tmb; fi

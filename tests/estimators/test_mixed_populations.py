@@ -21,6 +21,7 @@ KINDS = {
     "perseverating": (-1, 1, 0, 0.7, 2.5),
     "random": (0, 1, -6, 0, 0),
 }
+TWO_MAXIMA = (131, 193)
 RATES = np.concatenate([np.arange(-24, 6, 0.25), np.arange(6, 14, 1.0)])
 TEMPERATURES = np.concatenate([np.arange(-12, -2, 1.0), np.arange(-2, 5, 0.1), np.arange(5, 22, 0.25)])
 
@@ -66,15 +67,15 @@ def grid_maximum(model):
     return -min(optimize.minimize(deviance, start, method="L-BFGS-B", tol=1e-6).fun for start in starts)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RLPIPE_POPULATIONS", 4))))
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("RLPIPE_POPULATIONS", 4))), *TWO_MAXIMA}))
 def test_a_fit_reaches_the_maximum_of_a_dense_grid(seed):
     model = build(mixed_population(seed))
     found = fit_hierarchical(model, Likelihood(model), Fit())
     loglik, error, status = found.fits.select("loglik", "loglik_error", "status").row(0)
     assert status in ("converged", "at_bound", "flat")
     a, t, sd_a, sd_t = found.population[0, :, 0].tolist()
-    z = np.linspace(-6, 6, 201)
-    weights = -(z**2) / 2 - logsumexp(-(z**2) / 2)
-    exact = logsumexp(logliks(model, a + sd_a * z, t + sd_t * z) + weights + weights[:, None], (1, 2)).sum()
+    z_a, z_t = (np.linspace(-6, 6, max(201, int(12 * sd / step))) for sd, step in ((sd_a, 0.15), (sd_t, 0.08)))
+    weights = -(z_a[:, None] ** 2 + z_t**2) / 2
+    exact = logsumexp(logliks(model, a + sd_a * z_a, t + sd_t * z_t) + weights - logsumexp(weights), (1, 2)).sum()
     assert loglik == pytest.approx(exact, abs=0.02 + 4 * error)
     assert loglik > grid_maximum(model) - 0.5

@@ -14,6 +14,7 @@ from rlpipe.model.coordinates import Coordinates
 from rlpipe.numerics.tensors import each, safe_inverse
 
 BROAD = 1.5  # the first spreads of subjects' intercepts, in coordinates
+WIDE, WIDER = 1.0, 3.0
 N_RESTARTS = 2
 
 
@@ -31,11 +32,27 @@ def best_maximum(likelihood: Likelihood, integration: Integration) -> tuple[Marg
         best = search(marginal, starts[:, 0])
     else:
         best = search(marginal, broad, explored=True)
+        restart(marginal, best, *_one_wide_effect(marginal, best))
     if integration == "laplace":
         restart(marginal, best, *_along_ridges(marginal, best))
     failed = (~best.converged).nonzero()[:, 0]
     restart(marginal, best, failed.repeat_interleave(N_RESTARTS), starts[failed, :N_RESTARTS].flatten(0, 1))
     return marginal, best
+
+
+def _one_wide_effect(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:
+    """Further starts where several spreads are wide, each with one of them wider still and the rest narrow.
+
+    Subjects who choose at random are explained by no learning or by no sensitivity, and each makes its own maximum.
+    """
+    coordinates = marginal.coordinates
+    spreads = best.x.new_tensor(coordinates.own.components).long() + coordinates.spreads.start
+    wide = best.x[:, spreads].abs() > WIDE
+    suspect = (wide.sum(1) > 1) & best.converged & ~marginal.is_smooth(each(best.x))
+    owners, effects = (wide & suspect[:, None]).nonzero().unbind(1)
+    starts = best.x[owners]
+    starts[:, spreads] *= torch.where(effects[:, None] == each(spreads), WIDER, 1 / WIDER)
+    return owners, starts
 
 
 def _along_ridges(marginal: Marginal, best: Maximum) -> tuple[Tensor, Tensor]:

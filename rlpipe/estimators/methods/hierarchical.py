@@ -19,7 +19,7 @@ UNSETTLED = Status("not_converged", "The search did not settle. Try fewer subjec
 STATUSES = (
     UNSETTLED,
     Status(
-        "at_bound", "That is the answer for these data, though a mean on the link scale says little there.", usable=True
+        "at_bound", "At the edge of a range, report the shares of subjects and not the link-scale mean.", usable=True
     ),
     Status("flat", "The other estimates stand. For a simpler model, fix or tie a parameter.", usable=True),
     Status("collinear", "The data can hardly tell those terms' effects apart. Drop one."),
